@@ -1,0 +1,1 @@
+"""Audit machine unlearning."""

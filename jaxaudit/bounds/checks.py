@@ -1,0 +1,56 @@
+"""What every bound asks of its arguments."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxaudit.errors import InputError, check_count
+
+MAX_BATCHES = 200_000
+MAX_RUNS = 1_000_000
+# The sum test's tail is exact to about 1e-10, which must stay far below 1 - confidence.
+MAX_CONFIDENCE = 1 - 1e-7
+
+
+def check_levels(delta: float, confidence: float) -> None:
+    if not 0 <= delta < 1:
+        raise InputError(f"delta is {delta}; give a value of at least 0 and below 1")
+    if not 0 < confidence <= MAX_CONFIDENCE:
+        raise InputError(
+            f"confidence is {confidence}; give a value above 0 and at most {MAX_CONFIDENCE}, "
+            "such as 0.95"
+        )
+
+
+def check_guesses(m: int, r: int) -> None:
+    check_count("m", m, 2, MAX_BATCHES)
+    check_count("r", r, 2)
+    if r % 2:
+        raise InputError(f"r is {r}, which is odd; guess r/2 batches of each sign with an even r")
+    if r > m:
+        raise InputError(f"r is {r}, more than the m = {m} batches there are; give r ≤ m")
+
+
+def one_number_a_run(name: str, values: ArrayLike) -> NDArray[np.float64]:
+    try:
+        array = np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be numbers, one for each run ({error})") from error
+    if array.ndim != 1 or not 1 <= array.size <= MAX_RUNS:
+        raise InputError(
+            f"{name} has shape {array.shape}; give one number for each of 1 to {MAX_RUNS:,} runs"
+        )
+    return array
+
+
+def checked_overlaps(overlaps: ArrayLike, m: int, r: int) -> NDArray[np.int64]:
+    """Returns `overlaps` as integers [runs], or refuses them."""
+    check_guesses(m, r)
+    array = one_number_a_run("overlaps", overlaps)
+    possible = (array >= 0) & (array <= r) & (array == np.round(array))
+    if not possible.all():
+        run = int(np.argmin(possible))
+        raise InputError(
+            f"the overlap of run {run} is {array[run]:g}; "
+            f"give the count of right guesses, a whole number in 0..{r}"
+        )
+    return array.astype(np.int64)

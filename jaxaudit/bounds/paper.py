@@ -1,0 +1,59 @@
+"""The two bounds of "Auditing of Unlearning Algorithms" (arXiv 2607.05898), for δ = 0.
+
+Both bound P(V = u) by P₀(V = u) times a gain M·eᵗ/(eᵗ + M - 1), with t = 2ε. The gain does not
+depend on u, so each test gives the largest gain that it rejects, and t follows in closed form.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy import optimize, special
+
+from jaxaudit.bounds import chance
+from jaxaudit.bounds.checks import check_levels, checked_overlaps
+
+
+def chernoff(overlaps: ArrayLike, *, m: int, r: int, confidence: float = 0.95) -> float:
+    """The paper's lower bound on ε from the mean of `overlaps` [runs]."""
+    counts = checked_overlaps(overlaps, m, r)
+    check_levels(0.0, confidence)
+    rate = _cramer_rate(chance.log_pmf(m, r), float(counts.mean()))
+    return _epsilon_of_gain(math.log1p(-confidence) / counts.size + rate, m)
+
+
+def median(overlaps: ArrayLike, *, m: int, r: int, confidence: float = 0.95) -> float:
+    """The paper's lower bound on ε from the median of `overlaps` [runs]."""
+    counts = checked_overlaps(overlaps, m, r)
+    check_levels(0.0, confidence)
+    runs = counts.size
+    log_level = math.log1p(-confidence) - float(chance.log_binomial(runs, runs // 2))
+    log_chance = chance.log_tail(m, r)[math.ceil(np.median(counts))]
+    return _epsilon_of_gain(log_level / math.ceil(runs / 2) - float(log_chance), m)
+
+
+def _cramer_rate(log_pmf: NDArray[np.float64], mean: float) -> float:
+    """The supremum over λ ≥ 0 of λ·mean - ln E exp(λV)."""
+    excess = np.arange(log_pmf.size) - mean
+    if excess[-1] == 0:
+        return -float(log_pmf[-1])
+
+    def slope(tilt: float) -> float:
+        return float(special.softmax(log_pmf + tilt * excess) @ excess)
+
+    if slope(0.0) >= 0:
+        return 0.0
+    upper = 1.0
+    while slope(upper) < 0:
+        upper *= 2
+    tilt = optimize.brentq(slope, 0.0, upper)
+    return -float(special.logsumexp(log_pmf + tilt * excess))
+
+
+def _epsilon_of_gain(log_gain: float, m: int) -> float:
+    """Solves M·eᵗ/(eᵗ + M - 1) = gain for t, and halves it to reach the unlearning scale."""
+    if log_gain <= 0:
+        return 0.0
+    log_m = chance.log_secret_count(m)
+    t = log_gain + math.log1p(-math.exp(-log_m)) - math.log(-math.expm1(log_gain - log_m))
+    return t / 2
