@@ -1,6 +1,8 @@
-"""The failures that are the user's to mend, and checks that raise them."""
+"""Failures that the user can mend, and checks that raise them."""
 
+import math
 import numbers
+from collections.abc import Collection
 
 
 class AuditError(Exception):
@@ -21,3 +23,19 @@ def check_count(name: str, value: object, least: int, most: int | None = None) -
         or (most is not None and int(value) > most)
     ):
         raise InputError(f"{name} is {value!r}; give a whole number {wanted}")
+
+
+def check_amount(name: str, value: object) -> None:
+    """Refuses anything but a finite number of at least 0."""
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
+        raise InputError(f"{name} is {value!r}; give a finite number of at least 0")
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} is {value!r}; choose from {', '.join(choices)}")
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's error, cut down to fit inside one of ours."""
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"

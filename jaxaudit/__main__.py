@@ -1,0 +1,5 @@
+import sys
+
+from jaxaudit.cli import main
+
+sys.exit(main())

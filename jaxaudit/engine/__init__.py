@@ -1,0 +1,18 @@
+"""Runs any pure function over many replicas. It knows nothing of unlearning."""
+
+from jaxaudit.engine.jaxprs import Traced, trace
+from jaxaudit.engine.layout import Compute, Layout, choose_layout
+from jaxaudit.engine.memory import compile_within_budget, is_out_of_memory
+from jaxaudit.engine.program import Program, Snapshot
+
+__all__ = [
+    "Compute",
+    "Layout",
+    "Program",
+    "Snapshot",
+    "Traced",
+    "choose_layout",
+    "compile_within_budget",
+    "is_out_of_memory",
+    "trace",
+]

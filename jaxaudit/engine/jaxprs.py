@@ -1,0 +1,146 @@
+"""A function traced once for one replica, and what can be read off its jaxpr."""
+
+import functools
+import hashlib
+import math
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """`function(replica, shared)`. Each side is a pytree of shapes, without an axis of replicas."""
+
+    jaxpr: Any  # A closed jaxpr.
+    replica: Any
+    shared: Any
+    output: Any
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Equal for equal computations, whichever closures, globals or helpers built them."""
+        digest = hashlib.sha256()
+        for part in _describe(self.jaxpr):
+            digest.update(part)
+        return digest.hexdigest()[:32]
+
+    @functools.cached_property
+    def flops(self) -> int:
+        """Floating-point operations in matrix products and convolutions."""
+        return sum(repeats * _flops(eqn) for eqn, repeats in equations(self.jaxpr))
+
+    def uses(self, primitive: str) -> bool:
+        return any(eqn.primitive.name == primitive for eqn, _ in equations(self.jaxpr))
+
+
+def trace(function: Callable[[Any, Any], Any], replica: Any, shared: Any) -> Traced:
+    replica, shared = shapes(replica), shapes(shared)
+    # JAX caches traces by function, which would hide a global that the user has since changed.
+    jaxpr, output = jax.make_jaxpr(lambda *args: function(*args), return_shape=True)(
+        replica, shared
+    )
+    return Traced(jaxpr, replica, shared, shapes(output))
+
+
+def shapes(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), tree)
+
+
+def count_bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def is_key(array: Any) -> bool:
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def is_jaxpr(value: Any) -> bool:
+    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+
+
+def opened(jaxpr: Any) -> Any:
+    """The jaxpr without its constants. JAX 0.10 has two classes where later versions have one."""
+    return jaxpr if isinstance(jaxpr, core.Jaxpr) else jaxpr.jaxpr
+
+
+def equations(jaxpr: Any, repeats: int = 1) -> Iterator[tuple[core.JaxprEqn, int]]:
+    """Every equation at every depth, with how often the scans around it repeat it."""
+    for eqn in jaxpr.eqns:
+        yield eqn, repeats
+        length = eqn.params["length"] if eqn.primitive.name == "scan" else 1
+        for inner in core.jaxprs_in_params(eqn.params):
+            yield from equations(inner, repeats * length)
+
+
+def bind(eqn: core.JaxprEqn, operands: Sequence[Any]) -> Sequence[Any]:
+    """Evaluates one equation as JAX would."""
+    with eqn.ctx.manager:
+        result = eqn.primitive.bind(*operands, **eqn.primitive.get_bind_params(eqn.params))
+    return result if eqn.primitive.multiple_results else [result]
+
+
+def evaluate(
+    jaxpr: Any, arguments: Sequence[Any], rule: Callable[[core.JaxprEqn, list[Any]], Sequence[Any]]
+) -> list[Any]:
+    """Evaluates a closed jaxpr with `rule` in place of `bind` at the top level."""
+    body = opened(jaxpr)
+    values = dict(zip([*body.constvars, *body.invars], [*jaxpr.consts, *arguments], strict=True))
+
+    def read(atom: Any) -> Any:
+        return atom.val if isinstance(atom, core.Literal) else values[atom]
+
+    for eqn in body.eqns:
+        values.update(zip(eqn.outvars, rule(eqn, [read(a) for a in eqn.invars]), strict=True))
+    return [read(atom) for atom in body.outvars]
+
+
+def _flops(eqn: Any) -> int:
+    if eqn.primitive.name == "dot_general":
+        (summed, _), _ = eqn.params["dimension_numbers"]
+        terms = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
+    elif eqn.primitive.name == "conv_general_dilated":
+        summed = eqn.params["dimension_numbers"].rhs_spec[1:]
+        terms = math.prod(eqn.invars[1].aval.shape[axis] for axis in summed)
+    else:
+        return 0
+    return 2 * terms * eqn.outvars[0].aval.size
+
+
+def _describe(value: Any) -> Iterator[bytes]:
+    """Bytes that identify a jaxpr, or one of its parameters, in any process."""
+    if is_jaxpr(value):
+        yield from _describe_jaxpr(value)
+    elif isinstance(value, tuple | list):
+        yield b"("
+        for item in value:
+            yield from _describe(item)
+        yield b")"
+    elif isinstance(value, jax.Array | np.ndarray):
+        yield np.asarray(jax.random.key_data(value) if is_key(value) else value).tobytes()
+    elif not callable(value):  # Derivative rules: what they compute is in the trace already.
+        yield re.sub(r" at 0x\w+", "", f"{value!r},").encode()
+
+
+def _describe_jaxpr(jaxpr: Any) -> Iterator[bytes]:
+    body = opened(jaxpr)
+    numbers: dict[Any, int] = {}
+
+    def name(atom: Any) -> tuple[Any, str]:
+        is_literal = isinstance(atom, core.Literal)
+        label = np.asarray(atom.val) if is_literal else numbers.setdefault(atom, len(numbers))
+        return label, str(atom.aval)
+
+    constants = [
+        c if isinstance(c, jax.Array) else np.asarray(c) for c in getattr(jaxpr, "consts", ())
+    ]
+    yield from _describe([constants, *map(name, [*body.constvars, *body.invars])])
+    for eqn in body.eqns:
+        atoms = [*map(name, [*eqn.invars, *eqn.outvars])]
+        yield from _describe([eqn.primitive.name, atoms, sorted(eqn.params.items())])
+    yield from _describe([*map(name, body.outvars)])

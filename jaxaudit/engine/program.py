@@ -1,0 +1,103 @@
+"""One traced function, compiled for a chunk of replicas and run in segments."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxaudit.engine import jaxprs, segments
+from jaxaudit.engine.layout import Layout
+
+# Between segments the host reports progress, saves checkpoints and notices Ctrl-C.
+SEGMENT_SECONDS = 2.0
+
+
+class Snapshot(NamedTuple):
+    """A chunk after `done` iterations. Each array of `state` is [replicas, ...]."""
+
+    done: int
+    state: list[Any]
+
+
+class Program:
+    """`function(replica, shared)` as `shard_map` over devices, of `scan` over rounds, of `vmap`."""
+
+    def __init__(self, function: jaxprs.Traced, layout: Layout):
+        self.function, self.layout = function, layout
+        self.iterations = segments.count_iterations(function.jaxpr)
+        self._state = _stacked(segments.state_shapes(function.jaxpr), layout)
+        self._stride = 1
+        self._compiled = self._compile()
+
+    @property
+    def device_bytes(self) -> int:
+        """What one device holds while this runs, by the compiler's count."""
+        use = self._compiled.memory_analysis()
+        held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
+        return held + use.temp_size_in_bytes
+
+    def run(
+        self,
+        replicas: Any,
+        shared: Any,
+        start: Snapshot | None = None,
+        observe: Callable[[Snapshot], None] = lambda snapshot: None,
+    ) -> Any:
+        """The outputs for `replicas`. Both have a leading axis of `layout.size`.
+
+        `observe` sees the end of each segment. The next segment reuses that snapshot's memory.
+        """
+        done, state = start or (0, [np.zeros(a.shape, a.dtype) for a in self._state])
+        state, replicas = jax.device_put((state, jax.tree.leaves(replicas)), self.layout.split)
+        shared = jax.device_put(jax.tree.leaves(shared), self.layout.copied)
+        while True:
+            stop = min(self.iterations, done + self._stride)
+            began = time.perf_counter()
+            state, outputs = jax.block_until_ready(
+                self._compiled(state, replicas, shared, np.int32(done), np.int32(stop))
+            )
+            if stop - done == self._stride:
+                # Growth is capped, as the next loop's iterations may cost more than this one's.
+                growth = min(8.0, SEGMENT_SECONDS / (time.perf_counter() - began))
+                self._stride = max(1, int(self._stride * growth))
+            done = stop
+            observe(Snapshot(done, state))
+            if done == self.iterations:
+                return jax.tree.unflatten(jax.tree.structure(self.function.output), outputs)
+
+    def _compile(self) -> Any:
+        layout, jaxpr = self.layout, self.function.jaxpr
+
+        def on_device(state: Any, replicas: Any, shared: Any, start: Any, stop: Any) -> Any:
+            def one(own: Any) -> Any:
+                return segments.run_segment(jaxpr, [*own[1], *shared], own[0], start, stop)
+
+            # Even a vmap of one replica would turn its convolutions into grouped ones.
+            width = layout.width if layout.width > 1 else None
+            return jax.lax.map(one, (state, replicas), batch_size=width)
+
+        split, copied = layout.split.spec, layout.copied.spec
+        # With check_vma on, gradients of values that replicas share are summed across devices.
+        on_all = jax.shard_map(
+            on_device,
+            mesh=layout.split.mesh,
+            in_specs=(split, split, copied, copied, copied),
+            out_specs=split,
+            check_vma=False,
+        )
+        replicas = _stacked(jax.tree.leaves(self.function.replica), layout)
+        shared, position = (
+            [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=layout.copied) for a in leaves]
+            for leaves in (jax.tree.leaves(self.function.shared), [np.int32(0)] * 2)
+        )
+        lowered = jax.jit(on_all, donate_argnums=0).lower(self._state, replicas, shared, *position)
+        return lowered.compile()
+
+
+def _stacked(leaves: list[Any], layout: Layout) -> list[jax.ShapeDtypeStruct]:
+    return [
+        jax.ShapeDtypeStruct((layout.size, *leaf.shape), leaf.dtype, sharding=layout.split)
+        for leaf in leaves
+    ]

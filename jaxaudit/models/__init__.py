@@ -1,0 +1,5 @@
+"""Flax NNX networks."""
+
+from jaxaudit.models.mlp import MLP
+
+__all__ = ["MLP"]

@@ -1,0 +1,49 @@
+"""Optimisers as plain settings, which a recipe can name and a manifest can record."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import optax
+
+from jaxaudit.errors import check_amount, check_choice
+
+_RULES = {"sgd": optax.sgd, "adam": optax.adam}
+_SCHEDULES: dict[str, Callable[[float, int], float | optax.Schedule]] = {
+    "constant": lambda rate, steps: rate,
+    "cosine": lambda rate, steps: optax.cosine_decay_schedule(rate, steps, alpha=1e-3),
+    # Each of the cycle's three legs needs a step, or Optax divides by zero.
+    "one_cycle": lambda rate, steps: optax.linear_onecycle_schedule(max(steps, 4), rate),
+}
+
+# An Optax optimiser, or a function that builds one for a given number of steps.
+AnyOptimizer = optax.GradientTransformation | Callable[[int], optax.GradientTransformation]
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    """Builds an Optax optimiser once the number of steps is known.
+
+    Attributes:
+        learning_rate: the rate, or the schedule's peak.
+        schedule: "constant", "cosine" (down to a thousandth) or "one_cycle" (Optax's linear one).
+        clip_norm: the largest global norm of a step's direction, if any.
+        rule: "sgd", without momentum, or "adam".
+    """
+
+    learning_rate: float
+    schedule: str = "constant"
+    clip_norm: float | None = None
+    rule: str = "sgd"
+
+    def __post_init__(self) -> None:
+        check_amount("learning_rate", self.learning_rate)
+        check_choice("schedule", self.schedule, _SCHEDULES)
+        check_choice("rule", self.rule, _RULES)
+        if self.clip_norm is not None:
+            check_amount("clip_norm", self.clip_norm)
+
+    def __call__(self, steps: int) -> optax.GradientTransformation:
+        optimizer = _RULES[self.rule](_SCHEDULES[self.schedule](self.learning_rate, steps))
+        if self.clip_norm is None:
+            return optimizer
+        return optax.chain(optax.clip_by_global_norm(self.clip_norm), optimizer)

@@ -1,0 +1,112 @@
+"""The audit, from data and methods to a report."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxaudit import hosts
+from jaxaudit.analysis import analyse
+from jaxaudit.bounds.checks import check_levels
+from jaxaudit.data import Data, from_arrays
+from jaxaudit.engine import Compute
+from jaxaudit.errors import InputError
+from jaxaudit.game import Pool, divide
+from jaxaudit.identity import identify, identify_method
+from jaxaudit.progress import Progress
+from jaxaudit.report import Report
+from jaxaudit.runner import Runner
+from jaxaudit.runs import Runs
+from jaxaudit.stages import check_task, share, trace_methods
+from jaxaudit.store import Folder, Manifest, Shard
+from jaxaudit.store.manifest import library_versions
+from jaxaudit.task import Task
+from jaxaudit.unlearning import CONTROLS, Method, as_method
+from jaxaudit.unlearning.method import Shorthand
+
+_MAX_NAME = 100
+
+
+def audit(
+    task: Task,
+    data: Data | tuple[Any, Any],
+    *,
+    methods: Mapping[str, Method | Shorthand],
+    out: str | os.PathLike[str],
+    test: tuple[Any, Any] | None = None,
+    pool: Pool = Pool(),
+    runs: Runs = Runs(),
+    seed: int = 0,
+    delta: float = 0.0,
+    confidence: float = 0.95,
+    controls: bool = True,
+    compute: Compute = Compute(),
+    shard: str = "0/1",
+    progress: bool = True,
+    recipe: Mapping[str, Any] | None = None,
+) -> Report:
+    """Audits `methods`, computing only what the folder `out` does not hold yet.
+
+    Args:
+        task: what is learned, as from `classifier`.
+        data: inputs and labels (x, y), one row an example.
+        methods: by name, each a `Method` or a function `(key, model, job) → model`.
+        out: the audit folder.
+        test: a pair (x, y) to measure utility on. By default part of `data` is set aside.
+        pool: the number and size of the forget batches.
+        runs: the numbers of calibration and evaluation runs.
+        seed: decides the split, the secrets and all other randomness.
+        delta: the δ of the claim under test.
+        confidence: with which each bound holds.
+        controls: whether to audit `none` and `retrain` too.
+        compute: overrides for the engine.
+        shard: "I/N" computes part I of N, from 0. Methods stay `unfinished` until the last part.
+        progress: whether to show progress on standard error.
+        recipe: the recipe that all this came from, for the manifest.
+    """
+    check_levels(delta, confidence)
+    part = Shard.parse(shard)
+    data = data if isinstance(data, Data) else from_arrays(data, test)
+    game = divide(data, pool, seed)
+    every_method = _with_controls(methods, controls)
+    check_task(task, data)
+    tuned = replace(task, micro_batch=compute.micro_batch)
+    stages = trace_methods(tuned, every_method, data, game)
+
+    request = Manifest(
+        identity=identify(task, data, game),
+        methods={
+            name: identify_method(method, task, data, game) for name, method in every_method.items()
+        },
+        runs=runs,
+        delta=delta,
+        confidence=confidence,
+        recipe=None if recipe is None else dict(recipe),
+        versions=[library_versions()],
+    )
+    split = {"retain": game.retain, "pool": game.pool, "test": game.test}
+    own = hosts.own_shard(part)
+    with Folder.writing(Path(out), request, split, own) as folder:
+        hosts.check_shared(folder, part)
+        runner = Runner(folder, game, share(data, game), stages, compute, Progress(shown=progress))
+        runner.complete(own.of(runs.all()))
+        hosts.wait_for_all("end")
+        report = analyse(folder)
+        if all(name in report for name in every_method):
+            folder.write_report(report.to_dict())
+    return report
+
+
+def _with_controls(methods: Mapping[str, Method | Shorthand], controls: bool) -> dict[str, Method]:
+    for name in methods:
+        if name in CONTROLS:
+            raise InputError(f"{name!r} is a control, added by itself; drop or rename the method")
+        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_NAME):
+            raise InputError(
+                f"a method is named {name!r}; use 1 to {_MAX_NAME} printable characters"
+            )
+    if not methods and not controls:
+        raise InputError("there is nothing to audit; give a method or leave the controls on")
+    named = {name: as_method(method) for name, method in methods.items()}
+    return CONTROLS | named if controls else named

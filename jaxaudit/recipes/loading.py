@@ -1,0 +1,84 @@
+"""A ready name or a YAML file, with overrides, to a checked recipe."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import yaml
+
+from jaxaudit.errors import InputError
+from jaxaudit.recipes.schema import Npz, Recipe, explain
+
+MAX_BYTES = 100_000
+_READY = Path(__file__).parent / "ready"
+
+
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """Refuses a doubled key, where PyYAML would silently keep the last."""
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key {key.value!r} is given twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
+def ready_names() -> list[str]:
+    return sorted(path.stem for path in _READY.glob("*.yaml"))
+
+
+def load_recipe(
+    source: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
+) -> Recipe:
+    """Reads a ready recipe or a YAML file. `overrides` has dotted keys, as "runs.evaluation"."""
+    path = _READY / f"{source}.yaml" if source in ready_names() else Path(source)
+    try:
+        with path.open("rb") as file:
+            text = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise InputError(
+            f"cannot read the recipe {path} ({error.strerror}); "
+            f"give a YAML file or one of: {', '.join(ready_names())}"
+        ) from error
+    if len(text) > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES:,} bytes; give a YAML recipe")
+    tree = parse_yaml(text, str(path))
+    if not isinstance(tree, dict):
+        raise InputError(f"{path} is not a recipe; give keys such as data, model and training")
+    overrides = overrides or {}
+    for key, value in overrides.items():
+        tree = _with(tree, key.split("."), value)
+    try:
+        recipe = Recipe.model_validate(tree)
+    except pydantic.ValidationError as error:
+        raise InputError(explain(error)) from error
+    # A path in the file starts at the file. One from an override starts at the working folder.
+    if isinstance(recipe.data, Npz) and not {"data", "data.path"} & overrides.keys():
+        data = recipe.data.model_copy(update={"path": path.parent / recipe.data.path.expanduser()})
+        return recipe.model_copy(update={"data": data})
+    return recipe
+
+
+def parse_yaml(text: str | bytes, where: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise InputError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error
+
+
+def _with(tree: Any, keys: list[str], value: Any) -> Any:
+    """A changed copy: through a YAML alias, changing in place would change other sections too."""
+    if not keys:
+        return value
+    if tree is None:
+        tree = {}
+    elif isinstance(tree, list) and all(isinstance(name, str) for name in tree):
+        tree = dict.fromkeys(tree)
+    elif not isinstance(tree, dict):
+        raise InputError(f"cannot set {keys[0]!r} inside a plain value; shorten the key")
+    return {**tree, keys[0]: _with(tree.get(keys[0]), keys[1:], value)}

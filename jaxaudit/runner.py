@@ -1,0 +1,199 @@
+"""Computes the runs that a folder lacks: chunk by chunk, training once for all methods."""
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxaudit import engine
+from jaxaudit.engine import Compute, Layout, Program, Snapshot, Traced
+from jaxaudit.errors import AuditError
+from jaxaudit.game import Game, deal
+from jaxaudit.progress import Progress
+from jaxaudit.runs import Run
+from jaxaudit.stages import Measured, Shared, Stages
+from jaxaudit.store import Evidence, Folder, files
+from jaxaudit.store.snapshots import Snapshots
+
+_log = logging.getLogger(__name__)
+
+# A training alone, or a training and the unlearning that follows it.
+_Chain = tuple[Traced, ...]
+
+
+@dataclass(frozen=True)
+class _Need:
+    """What some runs all lack: the same methods, from the same saved positions."""
+
+    methods: tuple[str, ...]
+    positions: tuple[tuple[_Chain, int], ...]
+
+
+@dataclass
+class _Chunk:
+    runs: Sequence[Run]
+    positions: Mapping[_Chain, int]
+    unsaved: dict[_Chain, Snapshot] = field(default_factory=dict)
+    saved_at: float = field(default_factory=time.monotonic)
+
+
+@dataclass
+class Runner:
+    folder: Folder
+    game: Game
+    shared: Shared
+    stages: Mapping[str, Stages]
+    compute: Compute
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self._programs: dict[Traced, Program] = {}
+        self._snapshots: dict[_Chain, Snapshots] = {}
+
+    def complete(self, runs: Sequence[Run]) -> None:
+        """Stores every method's evidence for `runs`, in smaller chunks if memory runs out."""
+        layout = None
+        while needs := self._find_needs(runs):
+            methods = {method for need in needs for method in need.methods}
+            functions = list({stage: None for name in methods for stage in self.stages[name]})
+            count = max(map(len, needs.values()))
+            layout = layout or engine.choose_layout(functions, count, self.compute)
+            try:
+                self.progress.say(f"compiling for {sum(map(len, needs.values())):,} runs")
+                self._programs = engine.compile_within_budget(
+                    functions, layout, self.compute.memory_gb
+                )
+                layout = self._programs[functions[0]].layout
+                return self._fill(needs, layout)
+            except Exception as error:
+                if not engine.is_out_of_memory(error):
+                    raise
+                if layout.chunk == 1:
+                    raise AuditError(
+                        "one replica does not fit in memory; "
+                        "set compute.micro_batch or use a smaller model"
+                    ) from error
+            layout = layout.halved()
+            _log.warning("out of memory; going on with chunks of %d runs", layout.chunk)
+        return None
+
+    def _find_needs(self, runs: Sequence[Run]) -> dict[_Need, list[Run]]:
+        stored = {method: self.folder.stored_runs(method) for method in self.stages}
+        self._snapshots = {
+            chain: Snapshots(
+                self.folder.path,
+                files.fingerprint(self.folder.fingerprint, [stage.digest for stage in chain]),
+            )
+            for chain in self._chains(tuple(self.stages))
+        }
+        needs = defaultdict(list)
+        for run in runs:
+            if methods := tuple(method for method in self.stages if run not in stored[method]):
+                positions = [(c, self._snapshots[c].position(run)) for c in self._chains(methods)]
+                saved = tuple((chain, done) for chain, done in positions if done is not None)
+                needs[_Need(methods, saved)].append(run)
+        return needs
+
+    def _chains(self, methods: Sequence[str]) -> list[_Chain]:
+        pairs = [(self.stages[method].train, self.stages[method].unlearn) for method in methods]
+        return list({chain: None for pair in pairs for chain in (pair[:1], pair)})
+
+    def _fill(self, needs: Mapping[_Need, list[Run]], layout: Layout) -> None:
+        chunks = [
+            (need, runs[first : first + layout.chunk])
+            for need, runs in needs.items()
+            for first in range(0, len(runs), layout.chunk)
+        ]
+        self.progress.start(sum(self._work(need) for need, _ in chunks))
+        shared = jax.device_put(self.shared, layout.copied)
+        with ThreadPoolExecutor(1) as writer:
+            saving: Future[None] = writer.submit(lambda: None)
+            for need, runs in chunks:
+                chunk = _Chunk(runs, dict(need.positions))
+                for method, evidence in self._compute(chunk, need.methods, shared, layout):
+                    saving.result()  # One write at a time bounds memory and surfaces a full disk.
+                    saving = writer.submit(self.folder.write, method, evidence)
+                used = [self._snapshots[chain] for chain in self._chains(need.methods)]
+                if any(snapshots.position(runs[0]) is not None for snapshots in used):
+                    saving.result()
+                    for snapshots in used:
+                        snapshots.discard(runs)
+            saving.result()
+        self.progress.finish()
+
+    def _work(self, need: _Need) -> float:
+        saved = dict(need.positions)
+        return sum(
+            self._work_left(chain[-1], saved.get(chain, 0)) for chain in self._chains(need.methods)
+        )
+
+    def _work_left(self, stage: Traced, done: int) -> float:
+        return stage.flops * (1 - done / max(1, self._programs[stage].iterations))
+
+    def _compute(
+        self, chunk: _Chunk, methods: Sequence[str], shared: Shared, layout: Layout
+    ) -> Iterator[tuple[str, Evidence]]:
+        padded = [chunk.runs[row] for row in layout.pad(len(chunk.runs))]
+        signs, replicas = deal(self.game, padded)
+        for train in dict.fromkeys(self.stages[method].train for method in methods):
+            chunk.unsaved.clear()
+            state = self._advance(chunk, (train,), replicas, shared)
+            for method in methods:
+                if (stages := self.stages[method]).train is train:
+                    chain = (train, stages.unlearn)
+                    model, diagnostics = self._advance(chunk, chain, (replicas, state), shared)
+                    chunk.unsaved.pop(chain, None)
+                    measured = self._programs[stages.score].run((replicas, model), shared)
+                    yield method, _evidence(chunk.runs, signs, measured, diagnostics)
+
+    def _advance(self, chunk: _Chunk, chain: _Chain, inputs: Any, shared: Shared) -> Any:
+        """Runs the chain's last stage from where it was saved, with checkpoints on the way."""
+        stage, program = chain[-1], self._programs[chain[-1]]
+        done, start = chunk.positions.get(chain, 0), None
+        if chain in chunk.positions:
+            rows = program.layout.pad(len(chunk.runs))
+            start = Snapshot(done, [a[rows] for a in self._snapshots[chain].load(chunk.runs)])
+
+        def observe(snapshot: Snapshot) -> None:
+            nonlocal done
+            if self._should_keep(chain, snapshot.done, chunk.runs):
+                self._snapshots[chain].save(chunk.runs, *snapshot, keep=True)
+                chunk.unsaved.clear()
+            elif snapshot.done > done:
+                chunk.unsaved[chain] = snapshot
+            self.progress.advance(
+                self._work_left(stage, done) - self._work_left(stage, snapshot.done)
+            )
+            done = snapshot.done
+            if time.monotonic() - chunk.saved_at >= self.compute.checkpoint_seconds:
+                for waiting, unsaved in chunk.unsaved.items():
+                    self._snapshots[waiting].save(chunk.runs, *unsaved, keep=False)
+                chunk.unsaved.clear()
+                chunk.saved_at = time.monotonic()
+
+        return program.run(inputs, shared, start, observe)
+
+    def _should_keep(self, chain: _Chain, done: int, runs: Sequence[Run]) -> bool:
+        is_trained = len(chain) == 1 and 0 < done == self._programs[chain[0]].iterations
+        return (
+            self.compute.keep_trained and is_trained and not self._snapshots[chain].are_kept(runs)
+        )
+
+
+def _evidence(
+    runs: Sequence[Run], signs: Any, measured: Measured, diagnostics: Mapping[str, Any]
+) -> Evidence:
+    """Brings a chunk's results to the host, without the padding."""
+    signs, measured, diagnostics = jax.tree.map(
+        lambda array: np.asarray(array)[: len(runs)], (signs, measured, diagnostics)
+    )
+    table = np.zeros(len(runs), [(name, np.float32) for name in diagnostics])
+    for name, values in diagnostics.items():
+        table[name] = values
+    return Evidence(np.array(runs, np.int32), signs, *measured, table)

@@ -1,0 +1,38 @@
+"""How many runs an audit has, and what each is called."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from jaxaudit.errors import check_count
+
+PHASES = ("calibration", "evaluation")
+MAX_RUNS = 100_000
+# The attack needs two runs on each side of a batch to learn anything about it.
+MIN_CALIBRATION = 4
+
+
+class Run(NamedTuple):
+    """With the seed, this alone decides a run's secret and keys."""
+
+    phase: int  # An index into PHASES.
+    number: int
+
+    def __str__(self) -> str:
+        return f"{PHASES[self.phase]}-{self.number:06d}"
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Calibration runs (Γ) teach the attack, and evaluation runs (L) test it."""
+
+    calibration: int = 64
+    evaluation: int = 64
+
+    def __post_init__(self) -> None:
+        check_count("runs.calibration", self.calibration, MIN_CALIBRATION, MAX_RUNS)
+        check_count("runs.evaluation", self.evaluation, 1, MAX_RUNS)
+
+    def all(self) -> list[Run]:
+        """Every run, calibration first."""
+        counts = (self.calibration, self.evaluation)
+        return [Run(phase, number) for phase, count in enumerate(counts) for number in range(count)]

@@ -1,0 +1,66 @@
+"""The scores of some runs of one method, as one .npz file."""
+
+import zipfile
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+
+import numpy as np
+
+from jaxaudit.errors import InputError, first_line
+from jaxaudit.runs import Run
+from jaxaudit.store import files
+
+UTILITY = ("retain", "forget", "test")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is kept of one method's runs."""
+
+    runs: np.ndarray  # [runs, 2]: phase and number.
+    signs: np.ndarray  # [runs, m]
+    scores: np.ndarray  # [runs, views, m · batch size], in pool order.
+    utility: np.ndarray  # [runs, views, len(UTILITY)]
+    diverged: np.ndarray  # [runs]
+    diagnostics: np.ndarray  # [runs], with a named field for each.
+
+    def names(self) -> list[Run]:
+        return [Run(*run) for run in self.runs.tolist()]
+
+
+_FIELDS = [field.name for field in fields(Evidence)]
+
+
+def write(directory: Path, owner: str, evidence: Evidence) -> None:
+    with files.atomic(directory / f"{evidence.names()[0]}.npz") as file:
+        np.savez(file, allow_pickle=False, owner=owner, **asdict(evidence))
+
+
+def read_all(directory: Path, owner: str) -> Iterator[Evidence]:
+    """Every chunk, checked against its checksums and against the method that should own it."""
+    for path in sorted(directory.glob("[!.]*.npz")):
+        try:
+            with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
+                if member := file.zip.testzip():
+                    raise ValueError(f"wrong checksum for {member}")
+                if file["owner"] != owner:
+                    raise ValueError("it belongs to another audit or method")
+                evidence = Evidence(**{name: file[name] for name in _FIELDS})
+        except (ValueError, KeyError, EOFError, RuntimeError, OSError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"the chunk {path} is damaged ({first_line(error)}); "
+                "delete that file and run the audit again to recompute it"
+            ) from error
+        yield evidence
+
+
+def select(chunks: Sequence[Evidence], runs: Sequence[Run]) -> Evidence | None:
+    """Exactly `runs`, in that order and each once, or None if any is missing."""
+    rows = {run: row for row, run in enumerate(run for chunk in chunks for run in chunk.names())}
+    if not rows.keys() >= set(runs):
+        return None
+    wanted = [rows[run] for run in runs]
+    return Evidence(
+        *(np.concatenate([getattr(chunk, name) for chunk in chunks])[wanted] for name in _FIELDS)
+    )

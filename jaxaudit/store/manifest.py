@@ -1,0 +1,113 @@
+"""What an audit folder says of itself, and whether a new request may go on with it."""
+
+import importlib.metadata
+import json
+import platform
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+import jaxaudit
+from jaxaudit.errors import InputError, first_line
+from jaxaudit.runs import Runs
+
+FORMAT = 1
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy")
+
+Settings = dict[str, pydantic.JsonValue]
+
+
+def library_versions() -> dict[str, str]:
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    return {"jaxaudit": jaxaudit.__version__, "python": platform.python_version(), **versions}
+
+
+class Sizes(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """The forget batches, and the examples in each part of the data."""
+
+    batches: int
+    batch_size: int
+    retain: int
+    test: int
+
+
+class Identity(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """All that every method's scores depend on. It never changes once stored."""
+
+    seed: int
+    data: str  # A fingerprint of the arrays.
+    pool: Sizes
+    split: str  # A fingerprint of the rows in each part.
+    task: Settings
+
+
+class Manifest(pydantic.BaseModel, frozen=True, extra="forbid"):
+    format: int = FORMAT
+    identity: Identity
+    methods: dict[str, Settings]
+    runs: Runs
+    delta: float
+    confidence: float
+    recipe: Settings | None = None
+    looks: list[Runs] = []  # Every size at which a report was made.
+    versions: list[dict[str, str]]  # Every set of libraries that opened the folder to write.
+
+
+def read(path: Path) -> Manifest:
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format"] == FORMAT:
+            return Manifest.model_validate(stored)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        raise InputError(
+            f"{path.parent} has no {path.name}; give a folder that an audit wrote"
+        ) from error
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path} is damaged or not an audit's ({first_line(error)}); "
+            "restore it from a copy or use another folder"
+        ) from error
+    raise InputError(
+        f"{path} has format {stored['format']!r} and this jaxaudit reads {FORMAT}; upgrade jaxaudit"
+    )
+
+
+def merge(stored: Manifest, request: Manifest, where: Path) -> Manifest:
+    """The manifest after `request`, which may add runs and methods and change nothing stored."""
+    changes = _differences(stored.identity.model_dump(), request.identity.model_dump())
+    # The split follows from the rest, so it is worth naming only where nothing else differs.
+    changes = [change for change in changes if not change.startswith("split ")] or changes
+    if changes:
+        raise InputError(
+            f"{where} holds another audit: {', '.join(changes)}; "
+            "undo the change or use another folder"
+        )
+    for name, settings in request.methods.items():
+        if changes := _differences(stored.methods.get(name, settings), settings):
+            raise InputError(
+                f"{where} holds another method {name!r}: {', '.join(changes)}; "
+                "undo the change, give the method a new name or use another folder"
+            )
+    new_versions = [entry for entry in request.versions if entry not in stored.versions]
+    return request.model_copy(
+        update={
+            "methods": stored.methods | request.methods,
+            "looks": stored.looks,
+            "versions": stored.versions + new_versions,
+        }
+    )
+
+
+def _differences(stored: Any, asked: Any, key: str = "") -> list[str]:
+    if isinstance(stored, dict) and isinstance(asked, dict):
+        return [
+            change
+            for name in stored | asked
+            for change in _differences(stored.get(name), asked.get(name), f"{key}.{name}")
+        ]
+    if stored == asked:
+        return []
+    if key.endswith(".computation"):
+        return [f"{key[1:]} differs (its code, a value that it uses, or the version of JAX)"]
+    return [f"{key[1:]} was {stored!r} and is now {asked!r}"]

@@ -1,0 +1,23 @@
+"""The two ends of the scale: forgetting nothing, and never having seen the data."""
+
+import jax
+from flax import nnx
+
+from jaxaudit.job import Job
+from jaxaudit.training import fit
+from jaxaudit.unlearning.method import Diagnostics, Method
+
+
+def _train_on_retain(key: jax.Array, job: Job) -> nnx.Module:
+    init_key, fit_key = jax.random.split(key)
+    return fit(fit_key, job.task.init(init_key), job.retain, job.task)
+
+
+def _release(key: jax.Array, model: nnx.Module, job: Job) -> tuple[nnx.Module, Diagnostics]:
+    return model, {}
+
+
+CONTROLS = {
+    "none": Method(_release, settings={"kind": "none"}),
+    "retrain": Method(_release, _train_on_retain, settings={"kind": "retrain"}),
+}
