@@ -196,4 +196,6 @@ def _evidence(
     table = np.zeros(len(runs), [(name, np.float32) for name in diagnostics])
     for name, values in diagnostics.items():
         table[name] = values
-    return Evidence(np.array(runs, np.int32), signs, *measured, table)
+    return Evidence(
+        runs=np.array(runs, np.int32), signs=signs, diagnostics=table, **measured._asdict()
+    )

@@ -67,7 +67,8 @@ def fit(
     optimizer = task.optimizer if optimizer is None else optimizer
     rule = optimizer(epochs * steps) if callable(optimizer) else optimizer
     order_key, dropout_key, direction_key, after_key = jax.random.split(key, 4)
-    graph, weights, state = nnx.split(_for_training(dropout_key, model), trainable, ...)
+    graph, whole = nnx.split(_for_training(dropout_key, model))
+    weights, state = nnx.split_state(whole, trainable, ...)[:2]
 
     def step(carry: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
         weights, state, rule_state = carry
@@ -100,13 +101,14 @@ def _take(examples: Subset, rows: jax.Array) -> Examples:
 
 def _for_training(key: jax.Array, model: nnx.Module) -> nnx.Module:
     """A copy in training mode, with dropout masks of its own."""
-    graph, streams, rest = nnx.split(model, nnx.RngKey, ...)
+    graph, whole = nnx.split(model)
+    streams, rest = nnx.split_state(whole, nnx.RngKey, ...)[:2]
     old_keys, tree = jax.tree.flatten(streams)
     new_keys = [
         jax.random.split(jax.random.fold_in(key, stream), old.shape)
         for stream, old in enumerate(old_keys)
     ]
-    model = nnx.merge(graph, tree.unflatten(new_keys), rest, copy=True)
+    model = nnx.merge(graph, jax.tree.unflatten(tree, new_keys), rest, copy=True)
     model.train()
     return model
 

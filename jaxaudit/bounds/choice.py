@@ -51,17 +51,22 @@ def choose(held_out: Overlaps, *, m: int, runs: int, delta: float, confidence: f
     levels = (np.arange(runs) + 0.5) / runs
     # Where bounds tie, usually at 0, the r that stands farthest above chance comes first and wins.
     by_promise = sorted(held_out, key=lambda r: (r / 2 - held_out[r].mean()) / np.sqrt(r))
-    expected = {r: np.quantile(held_out[r], levels, method="inverted_cdf") for r in by_promise}
+    expected = {
+        r: np.quantile(held_out[r], levels, method="inverted_cdf").astype(np.int64)
+        for r in by_promise
+    }
 
     def best_r(bound: Callable[..., float]) -> int | None:
         if delta > 0:
             return None
         return max(by_promise, key=lambda r: bound(expected[r], m=m, r=r, confidence=confidence))
 
-    test, r = max(
-        ((test, r) for test in _TESTS for r in by_promise),
-        key=lambda pair: _direct_bound(*pair, expected[pair[1]], m, delta, confidence),
-    )
+    promised = {
+        (test, r): _direct_bound(test, r, expected[r], m, delta, confidence)
+        for test in _TESTS
+        for r in by_promise
+    }
+    test, r = max(promised, key=promised.__getitem__)
     return Choice(test, r, best_r(paper.chernoff), best_r(paper.median))
 
 

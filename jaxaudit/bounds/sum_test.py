@@ -63,7 +63,7 @@ def _likely_sums(pmf: NDArray[np.float64], runs: int) -> tuple[int, int]:
     """A range that the sum leaves with negligible probability, by Bernstein's inequality."""
     values = np.arange(pmf.size)
     mean = pmf @ values
-    variance = max(0.0, pmf @ (values - mean) ** 2)
+    variance = max(0.0, float(pmf @ (values - mean) ** 2))
     exponent = math.log(2 / _NEGLIGIBLE)
     reach = math.sqrt(2 * runs * variance * exponent) + 2 / 3 * pmf.size * exponent
     return (

@@ -23,9 +23,10 @@ def load_digits() -> Data:
 def load_npz(path: Path) -> Data:
     """Reads the arrays `x_train` and `y_train`, and `x_test` and `y_test` where present."""
     try:
-        with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
-            if sum(member.file_size for member in file.zip.infolist()) > MAX_FILE_BYTES:
+        with path.open("rb") as raw, zipfile.ZipFile(raw) as archive:
+            if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
                 raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES >> 30} GiB")
+            file = np.lib.npyio.NpzFile(raw, allow_pickle=False)
             train = file["x_train"], file["y_train"]
             has_test = "x_test" in file or "y_test" in file
             test = (file["x_test"], file["y_test"]) if has_test else None

@@ -34,7 +34,8 @@ def run_segment(
     stop: jax.Array,
 ) -> tuple[list[jax.Array], list[Any]]:
     """Runs iterations start..stop. The outputs mean something once `stop` is the last."""
-    saved, new_state, offset = iter(state), [], 0
+    saved, offset = iter(state), 0
+    new_state: list[jax.Array] = []
 
     def rule(eqn: Any, operands: list[Any]) -> Sequence[Any]:
         nonlocal offset

@@ -41,9 +41,10 @@ def read_all(directory: Path, owner: str) -> Iterator[Evidence]:
     """Every chunk, checked against its checksums and against the method that should own it."""
     for path in sorted(directory.glob("[!.]*.npz")):
         try:
-            with np.lib.npyio.NpzFile(path, allow_pickle=False) as file:
-                if member := file.zip.testzip():
+            with path.open("rb") as raw, zipfile.ZipFile(raw) as archive:
+                if member := archive.testzip():
                     raise ValueError(f"wrong checksum for {member}")
+                file = np.lib.npyio.NpzFile(raw, allow_pickle=False)
                 if file["owner"] != owner:
                     raise ValueError("it belongs to another audit or method")
                 evidence = Evidence(**{name: file[name] for name in _FIELDS})
