@@ -1,0 +1,66 @@
+import os
+import shutil
+
+import jax
+import pytest
+
+from jaxaudit.engine import Program, program
+from tests import tiny
+
+jax.config.update("jax_num_cpu_devices", 8)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compilation_cache(tmp_path_factory):
+    """Most of the suite's time is compilation, so tests and their child processes share it."""
+    home = tmp_path_factory.mktemp("cache")
+    cache = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(home / "jaxaudit"))
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(home))
+        patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+        patch.setenv("JAX_NUM_CPU_DEVICES", "8")
+        yield
+
+
+@pytest.fixture(scope="session")
+def reference(tmp_path_factory):
+    """The folder of `tiny.audit`, run without a break. Read it only."""
+    out = tmp_path_factory.mktemp("reference")
+    tiny.audit(out)
+    return out
+
+
+@pytest.fixture
+def folder(reference, tmp_path):
+    """A copy of `reference` to change."""
+    return shutil.copytree(reference, tmp_path / "audit")
+
+
+@pytest.fixture(scope="session")
+def recipe(tmp_path_factory):
+    """A YAML file that describes the same computation as `tiny.audit`."""
+    return tiny.write_recipe(tmp_path_factory.mktemp("recipe"))
+
+
+@pytest.fixture
+def segments(monkeypatch):
+    """Cuts every loop at each epoch, and records the epochs that the engine runs."""
+    log, run = tiny.Segments(), Program.run
+
+    def recorded(self, replicas, shared, start=None, observe=lambda snapshot: None):
+        done = start.done if start else 0
+
+        def record(snapshot):
+            nonlocal done
+            observe(snapshot)
+            for _ in range(done, snapshot.done):
+                log.add(self.iterations)
+            done = snapshot.done
+
+        return run(self, replicas, shared, start, record)
+
+    monkeypatch.setattr(program, "SEGMENT_SECONDS", 0.0)
+    monkeypatch.setattr(Program, "run", recorded)
+    return log

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+
+from jaxaudit import InputError
+from jaxaudit.data import from_arrays, load_npz
+
+X, Y = np.arange(12.0).reshape(4, 3), np.array([0, 1, 1, 0])
+
+
+def test_the_fingerprint_follows_the_values_and_not_their_form(tmp_path):
+    fingerprint = from_arrays((X, Y)).fingerprint()
+    np.savez_compressed(tmp_path / "data.npz", x_train=X.astype(">f4"), y_train=Y.astype(np.uint8))
+    same = [from_arrays((np.asfortranarray(X), Y.tolist())), load_npz(tmp_path / "data.npz")]
+    assert {data.fingerprint() for data in same} == {fingerprint}
+    others = [((X.reshape(4, 3, 1), Y),), ((X, 1 - Y),), ((X[:3], Y[:3]), (X[3:], Y[3:]))]
+    assert fingerprint not in {from_arrays(*pairs).fingerprint() for pairs in others}
+
+
+@pytest.mark.parametrize(
+    ("train", "test", "message"),
+    [
+        (X, None, "give a pair"),
+        (([[1], [1, 2]], [0, 1]), None, "ragged"),
+        ((X[:0], Y[:0]), None, "give numbers"),
+        ((X, list("abab")), None, "give numbers"),
+        ((np.where(X == 7, np.nan, X), Y), None, "row 2"),
+        ((X * 1e39, Y), None, "row 0"),
+        ((X, Y * 2**31), None, "row 1"),
+        ((X, Y), (X[:, :2], Y), "same shape and type"),
+    ],
+)
+def test_bad_arrays_are_refused(train, test, message):
+    with pytest.raises(InputError, match=message):
+        from_arrays(train, test)
+
+
+@pytest.mark.parametrize("contents", [b"", b"x,y\n1,0\n", b"PK\x03\x04 cut short"])
+def test_a_file_that_is_no_npz_is_refused(tmp_path, contents):
+    (tmp_path / "data.npz").write_bytes(contents)
+    with pytest.raises(InputError, match="cannot read"):
+        load_npz(tmp_path / "data.npz")

@@ -1,0 +1,60 @@
+import collections
+
+import jax
+import numpy as np
+import pytest
+from scipy import stats
+
+from jaxaudit import InputError, Pool, Runs
+from jaxaudit.data import from_arrays
+from jaxaudit.game import deal, divide
+from tests import tiny
+
+DATA = from_arrays((tiny.X, tiny.Y))
+
+
+def dealt(game, runs):
+    signs, replicas = deal(game, runs)
+    keys = map(jax.random.key_data, (replicas.train_key, replicas.unlearn_key))
+    return [np.asarray(array) for array in (signs, replicas.forget, *keys)]
+
+
+def test_the_three_parts_are_disjoint_and_use_every_example():
+    game = divide(DATA, tiny.POOL, 0)
+    assert (game.retain.shape, game.pool.shape, game.test.shape) == ((34,), (8, 2), (10,))
+    assert sorted([*game.retain, *game.pool.ravel(), *game.test]) == list(range(60))
+
+
+def test_a_given_test_set_is_never_trained_on():
+    data = from_arrays((tiny.X[:50], tiny.Y[:50]), (tiny.X[50:], tiny.Y[50:]))
+    game = divide(data, Pool(batches=8), 0)
+    np.testing.assert_array_equal(data.examples.x[game.test], tiny.X[50:])
+    assert sorted([*game.retain, *game.pool.ravel()]) == list(range(50))
+    with pytest.raises(InputError, match="its own test set"):
+        divide(data, tiny.POOL, 0)
+
+
+def test_a_run_is_dealt_the_same_in_any_company():
+    game, runs = divide(DATA, tiny.POOL, 0), Runs(6, 5).all()
+    rows = [9, 2, 9]
+    for few, all_ in zip(dealt(game, [runs[row] for row in rows]), dealt(game, runs), strict=True):
+        np.testing.assert_array_equal(few, all_[rows])
+
+
+def test_no_key_is_used_twice_across_seeds_phases_runs_and_stages():
+    games = [divide(DATA, tiny.POOL, seed) for seed in (0, 1, 2**32 - 1)]
+    keys = np.concatenate([keys for game in games for keys in dealt(game, Runs(6, 5).all())[2:]])
+    assert len(np.unique(keys, axis=0)) == 3 * 11 * 2
+
+
+def test_secrets_are_uniform_and_name_the_rows_to_forget():
+    game = divide(DATA, Pool(batches=5, batch_size=2), 0)
+    signs, forget, *_ = dealt(game, Runs(1000, 1000).all())
+    np.testing.assert_array_equal(forget, [game.pool[secret > 0].ravel() for secret in signs])
+    counts = collections.Counter(map(tuple, signs.tolist()))
+    assert {tuple(sorted(secret)) for secret in counts} == {(-1, -1, -1, 1, 1)}
+    assert len(counts) == 10
+    assert stats.chisquare(list(counts.values())).pvalue > 1e-3
+    # An evaluation run repeats the calibration run of its number only by chance.
+    repeats = (signs[:1000] == signs[1000:]).all(1).sum()
+    assert stats.binomtest(repeats, 1000, 0.1).pvalue > 1e-3
