@@ -67,7 +67,7 @@ def audit(
     """
     check_levels(delta, confidence)
     part = Shard.parse(shard)
-    data = data if isinstance(data, Data) else from_arrays(data, test)
+    data = _as_data(data, test)
     game = divide(data, pool, seed)
     every_method = _with_controls(methods, controls)
     check_task(task, data)
@@ -98,7 +98,22 @@ def audit(
     return report
 
 
+def _as_data(data: Data | tuple[Any, Any], test: tuple[Any, Any] | None) -> Data:
+    if not isinstance(data, Data):
+        return from_arrays(data, test)
+    if test is not None:
+        raise InputError(
+            "test is given and the data is already a Data; "
+            "give the data as a pair (x, y), or give the test set to from_arrays"
+        )
+    return data
+
+
 def _with_controls(methods: Mapping[str, Method | Shorthand], controls: bool) -> dict[str, Method]:
+    if not isinstance(methods, Mapping):
+        raise InputError(
+            f"methods is a {type(methods).__name__}; give each a name, as in {{'mine': method}}"
+        )
     for name in methods:
         if name in CONTROLS:
             raise InputError(f"{name!r} is a control, added by itself; drop or rename the method")

@@ -31,6 +31,8 @@ class Runs:
     def __post_init__(self) -> None:
         check_count("runs.calibration", self.calibration, MIN_CALIBRATION, MAX_RUNS)
         check_count("runs.evaluation", self.evaluation, 1, MAX_RUNS)
+        for phase in PHASES:  # JSON cannot hold NumPy's integers.
+            object.__setattr__(self, phase, int(getattr(self, phase)))
 
     def all(self) -> list[Run]:
         """Every run, calibration first."""
