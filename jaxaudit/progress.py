@@ -11,7 +11,7 @@ class Progress:
     """Rewrites one line on a terminal. In a log, it adds a line now and then."""
 
     def __init__(self, *, shown: bool):
-        self._shown = shown
+        self._shown, self._width = shown, 0
         self.start(0)
 
     def say(self, text: str, end: str = "\n") -> None:
@@ -27,7 +27,7 @@ class Progress:
         now, share = time.monotonic(), self._done / max(1, self._total)
         # Lines grow rarer as a job goes on, so a week's log stays short.
         pause = max(_SECONDS_BETWEEN_LOG_LINES, (now - self._began) / 20)
-        if share > 0 and (sys.stderr.isatty() or now - self._said_at >= pause):
+        if 0 < share < 1 and (sys.stderr.isatty() or now - self._said_at >= pause):
             self._said_at = now
             self._show(share, "\r" if sys.stderr.isatty() else "\n")
 
@@ -36,8 +36,10 @@ class Progress:
 
     def _show(self, share: float, end: str) -> None:
         spent = time.monotonic() - self._began
-        left = max(0.0, spent * (1 - share) / share)
-        self.say(f"{share:4.0%} done in {_clock(spent)}, {_clock(left)} left".ljust(48), end)
+        line = f"{share:4.0%} done in {_clock(spent)}, {_clock(spent * (1 - share) / share)} left"
+        # On a terminal, spaces cover the end of a longer line before it.
+        self._width = max(self._width, len(line)) if sys.stderr.isatty() else 0
+        self.say(line.ljust(self._width), end)
 
 
 def _clock(seconds: float) -> str:
