@@ -27,6 +27,16 @@ class _Loader(yaml.SafeLoader):
                 seen.add(key.value)
         return super().construct_mapping(node, deep)
 
+    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
+        """PyYAML would read 010 as 8 and 1:30 as 90. Text is left for the schema to refuse."""
+        try:
+            return int(node.value)
+        except ValueError:
+            return node.value
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+
 
 def ready_names() -> list[str]:
     return sorted(path.stem for path in _READY.glob("*.yaml"))
@@ -67,7 +77,7 @@ def load_recipe(
 def parse_yaml(text: str | bytes, where: str) -> Any:
     try:
         return yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except Exception as error:  # A wrongly tagged value raises whatever its constructor does.
         raise InputError(f"{where} is not valid YAML: {' '.join(str(error).split())}") from error
 
 

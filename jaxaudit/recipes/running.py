@@ -61,6 +61,8 @@ def run_recipe(
 
 def _method(name: str, settings: dict[str, Any]) -> Method:
     settings = dict(settings)
+    if name in CONTROLS:
+        raise InputError(f"{name!r} is a control; give it no settings, and set controls: true")
     kind = settings.pop("kind", name)
     if not isinstance(kind, str) or kind not in BUILT_IN:
         raise InputError(
