@@ -43,8 +43,8 @@ import numpy as np
 
 savez, count, last = np.savez, itertools.count(1), int(sys.argv.pop(1))
 
-def dying(file, **arrays):
-    savez(file, **arrays)
+def dying(file, *unnamed, **arrays):
+    savez(file, *unnamed, **arrays)
     if "scores" in arrays and next(count) == last:
         file.truncate(100)
         os.kill(os.getpid(), signal.SIGKILL)

@@ -4,10 +4,13 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
+
+_SCRATCH = f".{'[0-9a-f]' * 32}.tmp"
 
 
 def scratch_name(path: Path) -> Path:
@@ -27,6 +30,23 @@ def atomic(path: Path) -> Iterator[IO[bytes]]:
         scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def remove_folder(path: Path) -> None:
+    """Hides the folder before it empties it, so that half of it is never read."""
+    scratch = scratch_name(path)
+    with contextlib.suppress(FileNotFoundError):
+        path.rename(scratch)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def remove_scratch(directory: Path) -> None:
+    """Removes what killed writers left in `directory`. No live writer may be using it."""
+    for path in directory.glob(_SCRATCH):
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            path.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any) -> None:

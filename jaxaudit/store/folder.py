@@ -1,6 +1,7 @@
 """One audit on disk."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from jaxaudit.store import chunks, files, locks, manifest
 from jaxaudit.store.chunks import Evidence
 from jaxaudit.store.locks import Shard
 from jaxaudit.store.manifest import Manifest
+from jaxaudit.store.snapshots import CHECKPOINTS, TRAINED, list_checkpoints
 
 _MANIFEST, _SPLIT, _REPORT, _SCORES = "manifest.json", "split.npz", "report.json", "scores"
 
@@ -36,8 +38,9 @@ class Folder:
         cls, path: Path, request: Manifest, split: dict[str, np.ndarray], shard: Shard
     ) -> Iterator["Folder"]:
         """Starts the audit `request`, or goes on with it, as the only writer of `shard`."""
-        if path.exists() and not path.is_dir():
-            raise InputError(f"{path} is a file; give a folder for the audit")
+        for part in (path, *path.parents):
+            if part.exists() and not part.is_dir():
+                raise InputError(f"{part} is a file; give a folder for the audit")
         with contextlib.ExitStack() as held:
             with _manifest_lock(path):
                 held.callback(locks.claim(path / "locks", shard).release)
@@ -45,11 +48,15 @@ class Folder:
                 # Damage is better found before hours of training, and before anything changes.
                 for method in folder.manifest.methods:
                     folder.stored_runs(method)
+                folder._tidy(shard)  # Before any write, as leftovers may have filled the disk.
                 folder._write_manifest(folder.manifest)
                 if not (path / _SPLIT).exists():
                     with files.atomic(path / _SPLIT) as file:
                         np.savez(file, allow_pickle=False, **split)
             yield folder
+            with _manifest_lock(path):
+                folder._tidy(shard)
+                held.close()  # Within the lock, so that one of two that end together is the last.
 
     @property
     def fingerprint(self) -> str:
@@ -76,6 +83,24 @@ class Folder:
                 looks = [*current.looks, self.manifest.runs]
                 self._write_manifest(current.model_copy(update={"looks": looks}))
             files.write_json(self.path / _REPORT, report)
+
+    def _tidy(self, shard: Shard) -> None:
+        """Removes what killed writers left, if `shard` is the only live one.
+
+        The caller holds the manifest's lock, which keeps other writers from starting.
+        """
+        if locks.held(self.path / "locks") - {locks.path_of(self.path / "locks", shard)}:
+            return
+        homes = (self.path.glob(f"{name}/*") for name in (_SCORES, CHECKPOINTS, TRAINED))
+        for directory in itertools.chain([self.path], *homes):
+            files.remove_scratch(directory)
+        if (checkpoints := list_checkpoints(self.path)) and self._is_complete():
+            for checkpoint in checkpoints:
+                files.remove_folder(checkpoint)
+
+    def _is_complete(self) -> bool:
+        runs = set(self.manifest.runs.all())
+        return all(runs <= self.stored_runs(method) for method in self.manifest.methods)
 
     def _write_manifest(self, contents: Manifest) -> None:
         files.write_json(self.path / _MANIFEST, contents.model_dump())

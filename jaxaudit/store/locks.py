@@ -1,5 +1,6 @@
 """Who may write to a folder: one process for each shard of the runs."""
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,21 +46,28 @@ def path_of(directory: Path, shard: Shard) -> Path:
     return directory / f"shard-{shard.index}-of-{shard.count}.lock"
 
 
-def claim(directory: Path, shard: Shard) -> filelock.BaseFileLock:
-    """Locks `shard`, unless a live process has it or divides the runs another way.
+def held(directory: Path) -> set[Path]:
+    """The shards' locks that live processes hold.
 
-    The operating system frees the lock when its holder dies, so a kill leaves nothing stale.
+    The operating system frees a lock when its holder dies, so a kill leaves nothing stale.
     """
-    try:
-        for path in directory.glob("shard-*.lock"):
-            if not path.name.endswith(f"-of-{shard.count}.lock"):
-                with filelock.FileLock(path, blocking=False):
-                    pass
+    return {path for path in directory.glob("shard-*.lock") if not _is_free(path)}
+
+
+def claim(directory: Path, shard: Shard) -> filelock.BaseFileLock:
+    """Locks `shard`, unless a live process has it or divides the runs another way."""
+    if all(path.name.endswith(f"-of-{shard.count}.lock") for path in held(directory)):
         lock = filelock.FileLock(path_of(directory, shard), blocking=False)
-        lock.acquire()
-    except filelock.Timeout as error:
-        raise InputError(
-            f"another process is writing to {directory.parent}; "
-            "wait for it to end or use another folder"
-        ) from error
-    return lock
+        with contextlib.suppress(filelock.Timeout):
+            lock.acquire()
+            return lock
+    raise InputError(
+        f"another process is writing to {directory.parent}; "
+        "wait for it to end or use another folder"
+    )
+
+
+def _is_free(path: Path) -> bool:
+    with contextlib.suppress(filelock.Timeout), filelock.FileLock(path, blocking=False):
+        return True
+    return False

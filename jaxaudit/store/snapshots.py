@@ -2,20 +2,19 @@
 
 import contextlib
 import json
-import shutil
 import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.runs import Run
 from jaxaudit.store import files
 
+CHECKPOINTS, TRAINED = "checkpoints", "trained"
 _INDEX = "index.json"
 
 
@@ -32,7 +31,7 @@ class Snapshots:
     """The saved states of one computation, found by run so that chunks may change between jobs."""
 
     def __init__(self, folder: Path, key: str):
-        self._homes = {False: folder / "checkpoints" / key, True: folder / "trained" / key}
+        self._homes = {False: folder / CHECKPOINTS / key, True: folder / TRAINED / key}
         self._checkpoints: list[_Saved] = []
         self._best: dict[Run, _Saved] = {}
         for kept, home in self._homes.items():
@@ -58,14 +57,15 @@ class Snapshots:
 
     def save(self, runs: Sequence[Run], done: int, state: Sequence[Any], *, keep: bool) -> None:
         """Stores the first len(runs) rows of `state`, then drops checkpoints that it outdates."""
+        from jaxaudit.store import weights  # Orbax is slow to import, and a short audit needs none.
+
         arrays = [np.asarray(array)[: len(runs)] for array in state]
         path = self._homes[keep] / f"{runs[0]}-{files.fingerprint(runs, done)}"
         saved = _Saved(path, done, tuple(runs), _checksum(arrays), keep)
-        scratch = files.scratch_name(path).absolute()
-        with _checkpointer() as checkpointer:
-            checkpointer.save(scratch / "arrays", {str(i): a for i, a in enumerate(arrays)})
+        scratch = files.scratch_name(path)
+        weights.save(scratch / "arrays", arrays)
         files.write_json(scratch / _INDEX, {"done": done, "runs": runs, "crc32": saved.checksum})
-        shutil.rmtree(path, ignore_errors=True)
+        files.remove_folder(path)
         scratch.rename(path)
         self._add(saved)
         self.discard(())
@@ -77,8 +77,7 @@ class Snapshots:
         for saved in list(self._checkpoints):
             if all(self._best.get(run) is not saved for run in saved.runs):
                 self._checkpoints.remove(saved)
-                (saved.path / _INDEX).unlink(missing_ok=True)  # First, so half of it is never read.
-                shutil.rmtree(saved.path, ignore_errors=True)
+                files.remove_folder(saved.path)
 
     def _add(self, saved: _Saved) -> None:
         if not saved.kept:
@@ -89,16 +88,10 @@ class Snapshots:
                 self._best[run] = saved
 
 
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp
-
-    # Each host saves its own replicas at its own pace, so Orbax must wait for no other.
-    me = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(
-        primary_host=me, active_processes={me}, barrier_sync_key_prefix=f"host{me}"
-    )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
-    return contextlib.closing(ocp.Checkpointer(handler, multiprocessing_options=alone))
+def list_checkpoints(folder: Path) -> list[Path]:
+    """Those of every computation. The names are matched in full: a user's may lie beside them."""
+    pattern = f"{CHECKPOINTS}/{'[0-9a-f]' * 16}/[!.]*/{_INDEX}"
+    return [index.parent for index in folder.glob(pattern)]
 
 
 def _checksum(arrays: Sequence[np.ndarray]) -> int:
@@ -118,15 +111,15 @@ def _read_index(index: Path, kept: bool) -> _Saved:
 
 
 def _restore(saved: _Saved) -> list[np.ndarray]:
+    from jaxaudit.store import weights
+
     try:
-        with _checkpointer() as checkpointer:
-            tree = checkpointer.restore(saved.path.absolute() / "arrays")
-        arrays = [np.asarray(tree[str(i)]) for i in range(len(tree))]
+        arrays = weights.restore(saved.path / "arrays")
         if _checksum(arrays) != saved.checksum:
             raise ValueError("wrong checksum")
     except MemoryError:
         raise
-    except Exception as error:  # Orbax raises the bare class for a file that it cannot read.
+    except Exception as error:  # Orbax, NumPy and zipfile each have their own.
         raise _damaged(saved.path, error) from error
     return arrays
 
