@@ -38,7 +38,6 @@ class _Need:
 @dataclass
 class _Chunk:
     runs: Sequence[Run]
-    positions: Mapping[_Chain, int]
     unsaved: dict[_Chain, Snapshot] = field(default_factory=dict)
     saved_at: float = field(default_factory=time.monotonic)
 
@@ -85,13 +84,13 @@ class Runner:
 
     def _find_needs(self, runs: Sequence[Run]) -> dict[_Need, list[Run]]:
         stored = {method: self.folder.stored_runs(method) for method in self.stages}
-        self._snapshots = {
-            chain: Snapshots(
-                self.folder.path,
-                files.fingerprint(self.folder.fingerprint, [stage.digest for stage in chain]),
-            )
+        keys = {
+            chain: files.fingerprint(self.folder.fingerprint, [stage.digest for stage in chain])
             for chain in self._chains(tuple(self.stages))
         }
+        # Chains that compute the same share their files, so they must share the record of them.
+        snapshots = {key: Snapshots(self.folder.path, key) for key in set(keys.values())}
+        self._snapshots = {chain: snapshots[key] for chain, key in keys.items()}
         needs = defaultdict(list)
         for run in runs:
             if methods := tuple(method for method in self.stages if run not in stored[method]):
@@ -115,7 +114,7 @@ class Runner:
         with ThreadPoolExecutor(1) as writer:
             saving: Future[None] = writer.submit(lambda: None)
             for need, runs in chunks:
-                chunk = _Chunk(runs, dict(need.positions))
+                chunk = _Chunk(runs)
                 for method, evidence in self._compute(chunk, need.methods, shared, layout):
                     saving.result()  # One write at a time bounds memory and surfaces a full disk.
                     saving = writer.submit(self.folder.write, method, evidence)
@@ -155,8 +154,10 @@ class Runner:
     def _advance(self, chunk: _Chunk, chain: _Chain, inputs: Any, shared: Shared) -> Any:
         """Runs the chain's last stage from where it was saved, with checkpoints on the way."""
         stage, program = chain[-1], self._programs[chain[-1]]
-        done, start = chunk.positions.get(chain, 0), None
-        if chain in chunk.positions:
+        # Asked only now: a method that computes the same may have just saved a later position.
+        position = self._snapshots[chain].position(chunk.runs[0])
+        done, start = position or 0, None
+        if position is not None:
             rows = program.layout.pad(len(chunk.runs))
             start = Snapshot(done, [a[rows] for a in self._snapshots[chain].load(chunk.runs)])
 
