@@ -1,10 +1,15 @@
 """Several processes on one audit. Replicas are independent, so hosts share only the folder."""
 
+import itertools
+
 import jax
-from jax.experimental import multihost_utils
 
 from jaxaudit.errors import InputError
 from jaxaudit.store import Folder, Shard
+
+# After a restart, one host may have days more to do than another. Heartbeats notice a dead one.
+_PATIENCE_MS = 365 * 24 * 3600 * 1000
+_waits = itertools.count()
 
 
 def own_shard(shard: Shard) -> Shard:
@@ -13,8 +18,12 @@ def own_shard(shard: Shard) -> Shard:
 
 
 def wait_for_all(occasion: str) -> None:
+    """Waits at the coordinator. A collective, as in `sync_global_devices`, would time out."""
     if jax.process_count() > 1:
-        multihost_utils.sync_global_devices(f"jaxaudit {occasion}")
+        import orbax.checkpoint as ocp
+
+        wait = ocp.multihost.get_barrier_sync_fn()
+        wait(key=f"jaxaudit-{occasion}-{next(_waits)}", timeout_ms=_PATIENCE_MS)
 
 
 def check_shared(folder: Folder, shard: Shard) -> None:

@@ -95,6 +95,7 @@ def audit(
         report = analyse(folder)
         if all(name in report for name in every_method):
             folder.write_report(report.to_dict())
+    hosts.wait_for_all("exit")  # JAX takes a host that leaves long before the others for failed.
     return report
 
 

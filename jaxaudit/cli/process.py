@@ -2,11 +2,16 @@
 
 import contextlib
 import os
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from jaxaudit.errors import InputError
+
+# A host that fails alone waits this long for the others to leave, and then takes them down.
+SHUTDOWN_SECONDS = 15
+_FLAGS = "--coordinator, --num-processes and --process-id"
 
 
 def configure_jax() -> None:
@@ -27,20 +32,36 @@ def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: 
     """Starts `jax.distributed` where asked. Returns whether this is the process that prints."""
     import jax
 
-    if detect or (coordinator, count, index) != (None, None, None):
-        try:
-            jax.distributed.initialize(coordinator, count, index)
-        except ValueError as error:
-            raise InputError(
-                f"cannot join the other hosts ({error}); outside Slurm and Cloud TPU, "
-                "give --coordinator, --num-processes and --process-id"
-            ) from error
+    missing = (coordinator, count, index).count(None)
+    if missing == 3 and not detect:
+        return True
+    if missing and not detect:
+        raise InputError(f"give all of {_FLAGS}, or add --distributed to detect the rest")
+    if coordinator is not None and not re.fullmatch(r".+:\d+", coordinator):
+        raise InputError(f"the coordinator is {coordinator!r}; give HOST:PORT")
+    # Hosts exchange no arrays, so they need open no sockets for it.
+    jax.config.update("jax_cpu_collectives_implementation", None)
+    # That service swallows SIGTERM, and a cancelled job would run on.
+    jax.config.update("jax_enable_preemption_service", False)
+    try:
+        # Detection may ask a cloud's metadata server, so it runs only if there is something to ask.
+        jax.distributed.initialize(
+            coordinator,
+            count,
+            index,
+            cluster_detection_method=None if missing else "deactivate",
+            shutdown_timeout_seconds=SHUTDOWN_SECONDS,
+        )
+    except ValueError as error:
+        raise InputError(
+            f"cannot join the other hosts ({error}); outside Slurm and Cloud TPU, give {_FLAGS}"
+        ) from error
     return jax.process_index() == 0
 
 
 @contextlib.contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """Keeps standard output for the result. Native libraries, such as Gloo, print there."""
+    """Keeps standard output for the result. Native libraries may print there."""
     saved = os.dup(1)
     os.dup2(2, 1)
     try:
