@@ -1,0 +1,31 @@
+#!/usr/bin/env bash
+# One audit on Slurm. Submit from the checkout, after scripts/setup. docs/clusters.md has more.
+#
+#   Job array:      sbatch --array=0-7 scripts/audit.slurm RECIPE DIR [--set KEY=VALUE]...
+#   Several hosts:  sbatch --nodes=4 scripts/audit.slurm RECIPE DIR [--set KEY=VALUE]...
+#
+# Give the partition and GPUs to sbatch. Submitting again goes on from what DIR holds.
+#SBATCH --job-name=jaxaudit
+#SBATCH --ntasks-per-node=1
+#SBATCH --cpus-per-task=8
+#SBATCH --time=04:00:00
+#SBATCH --requeue
+#SBATCH --open-mode=append
+set -euo pipefail
+
+if [[ $# -lt 2 ]]; then
+  echo "usage: sbatch [OPTION]... audit.slurm RECIPE DIR [ARGUMENT]..." >&2
+  exit 2
+fi
+command=("${JAXAUDIT:-.venv/bin/jaxaudit}" run "$1" --out "$2" "${@:3}")
+
+if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
+  # An array of only the failed shards is smaller than the first, so SHARDS gives their number.
+  command+=(--shard "$SLURM_ARRAY_TASK_ID/${SHARDS:-$SLURM_ARRAY_TASK_COUNT}")
+fi
+if [[ ${SLURM_NTASKS:-1} -gt 1 ]]; then
+  command+=(--distributed)
+fi
+
+# Some versions of srun do not inherit the number of CPUs from sbatch.
+exec srun --kill-on-bad-exit --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" "${command[@]}"
