@@ -21,6 +21,7 @@ def _compilation_cache(tmp_path_factory):
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         patch.setenv("JAX_NUM_CPU_DEVICES", "8")
+        patch.delenv("TF_CPP_MIN_LOG_LEVEL")  # Importing JAX set it, and a user's shell has none.
         yield
 
 

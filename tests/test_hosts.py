@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import time
@@ -85,3 +86,4 @@ def test_a_host_that_fails_alone_names_the_cause_and_ends_the_job(recipe, tmp_pa
     assert waiting != 0
     assert failed != 0
     assert err.startswith(f"error: {tmp_path / 'file'} is a file")
+    assert not re.search(r"^[WE]\d{4} ", err, re.MULTILINE)  # XLA logs its fatal message alone.

@@ -5,6 +5,7 @@ import sys
 
 import typer
 
+from jaxaudit.cli import process
 from jaxaudit.cli.commands import app
 from jaxaudit.errors import AuditError, InputError, first_line
 
@@ -14,6 +15,7 @@ _INTERRUPTED = 130  # What Typer returns for Ctrl-C.
 
 def main() -> int:
     """Runs the command. Every failure is one line on standard error and an exit status."""
+    process.quiet_native_logs()
     try:
         status = app(standalone_mode=False)
     except Exception as error:

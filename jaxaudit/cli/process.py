@@ -14,6 +14,15 @@ SHUTDOWN_SECONDS = 15
 _FLAGS = "--coordinator, --num-processes and --process-id"
 
 
+def quiet_native_logs() -> None:
+    """Leaves XLA's log its fatal messages alone, unless the user has set a level.
+
+    On some Intel processors, it logs a long false alarm for each program loaded from the cache.
+    Real failures still arrive as exceptions. This must come before JAX is imported.
+    """
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
 def configure_jax() -> None:
     """One CPU device a core, and a compilation cache, unless the user has set either."""
     import jax
@@ -25,7 +34,11 @@ def configure_jax() -> None:
         jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
     if jax.config.values["jax_compilation_cache_dir"] is None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "jaxaudit"
-        jax.config.update("jax_compilation_cache_dir", str(cache))
+        with contextlib.suppress(OSError):
+            cache.mkdir(parents=True, exist_ok=True)
+        # A cluster's home may be read-only, and JAX would warn at every compilation.
+        if os.access(cache, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(cache))
 
 
 def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: int | None) -> bool:

@@ -39,6 +39,17 @@ def test_incomplete_flags_are_refused(initialize, flags, message):
     initialize.assert_not_called()
 
 
+@pytest.mark.parametrize(("home", "is_used"), [("folder", True), ("file", False)])
+def test_the_compilation_cache_is_used_where_it_can_be_made(monkeypatch, tmp_path, home, is_used):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / home))
+    values = {"jax_num_cpu_devices": 2, "jax_compilation_cache_dir": None}
+    with mock.patch("jax.config", values=values) as config:
+        process.configure_jax()
+    expected = mock.call("jax_compilation_cache_dir", str(tmp_path / home / "jaxaudit"))
+    assert config.update.mock_calls == [expected] * is_used
+
+
 def test_what_native_code_prints_goes_to_standard_error(capfd):
     with process.stdout_to_stderr():
         os.write(1, b"noise")
