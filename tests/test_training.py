@@ -134,3 +134,10 @@ def test_batch_norm_tracks_the_batches_and_all_stays_float32(key, precision, tol
 def test_micro_batches_are_refused_for_batch_norm(key, job):
     with pytest.raises(ja.InputError, match="BatchNorm"):
         ja.fit(key, normalised(), job.retain, replace(job.task, micro_batch=2))
+
+
+@pytest.mark.xfail(strict=True, reason="`fit` takes all that the filter matches for weights")
+def test_a_trainable_layer_keeps_its_running_statistics_as_statistics(key, job):
+    trained = ja.fit(key, normalised(), job.retain, job.task, trainable=nnx.PathContains(0))
+    whole = ja.fit(key, normalised(), job.retain, job.task)
+    np.testing.assert_allclose(trained.layers[0].mean[...], whole.layers[0].mean[...], atol=1e-6)
