@@ -35,9 +35,6 @@ class Traced:
         """Floating-point operations in matrix products and convolutions."""
         return sum(repeats * _flops(eqn) for eqn, repeats in equations(self.jaxpr))
 
-    def uses(self, primitive: str) -> bool:
-        return any(eqn.primitive.name == primitive for eqn, _ in equations(self.jaxpr))
-
 
 def trace(function: Callable[[Any, Any], Any], replica: Any, shared: Any) -> Traced:
     replica, shared = shapes(replica), shapes(shared)
@@ -98,6 +95,36 @@ def evaluate(
     for eqn in body.eqns:
         values.update(zip(eqn.outvars, rule(eqn, [read(a) for a in eqn.invars]), strict=True))
     return [read(atom) for atom in body.outvars]
+
+
+def substitute(jaxpr: Any, primitive: str, function: Callable[..., jax.Array]) -> Any:
+    """The jaxpr with `function(params, *operands)` in place of `primitive`, at every depth."""
+
+    def in_equation(eqn: core.JaxprEqn) -> core.JaxprEqn:
+        if eqn.primitive.name != primitive:
+            return eqn.replace(params={name: inside(value) for name, value in eqn.params.items()})
+
+        def call(*operands: Any) -> jax.Array:
+            # A nested jaxpr may hold no constants, so the jit keeps them to itself.
+            return function(eqn.params, *operands)
+
+        (new,) = jax.make_jaxpr(jax.jit(call))(*shapes([atom.aval for atom in eqn.invars])).eqns
+        return new.replace(invars=eqn.invars, outvars=eqn.outvars)
+
+    def inside(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(inside, value))
+        if not (is_jaxpr(value) and uses(value, primitive)):
+            return value
+        if opened(value) is value:
+            return value.replace(eqns=[*map(in_equation, value.eqns)])
+        return value.replace(jaxpr=inside(value.jaxpr))
+
+    return inside(jaxpr)
+
+
+def uses(jaxpr: Any, primitive: str) -> bool:
+    return any(eqn.primitive.name == primitive for eqn, _ in equations(jaxpr))
 
 
 def _flops(eqn: Any) -> int:

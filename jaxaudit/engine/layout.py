@@ -10,10 +10,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxaudit.engine import jaxprs
+from jaxaudit.engine.convolutions import LOWERINGS, PRIMITIVE
 from jaxaudit.errors import InputError, check_amount, check_choice, check_count
 
 AXIS = "replicas"
-CONVOLUTIONS = ("native", "channels_last", "matmul")
 
 # On a CPU, replicas side by side share the cost of each small operation until their weights
 # outgrow a core's cache. An accelerator wants as many as its memory takes.
@@ -33,7 +33,7 @@ class Compute:
         width: replicas that one device computes side by side.
         devices: how many of this process's devices to use.
         micro_batch: examples in one forward and backward pass.
-        convolutions: "native", "channels_last" or "matmul".
+        convolutions: "native", "channels_last", or "winograd", which is that with 3×3 ones tiled.
         memory_gb: the budget for each device.
         checkpoint_seconds: about the most work that a kill may cost.
         keep_trained: store the trained replicas, so that a later method does not train again.
@@ -53,7 +53,7 @@ class Compute:
             if getattr(self, name) is not None:
                 check_count(f"compute.{name}", getattr(self, name), 1)
         if self.convolutions is not None:
-            check_choice("compute.convolutions", self.convolutions, CONVOLUTIONS)
+            check_choice("compute.convolutions", self.convolutions, LOWERINGS)
         if self.memory_gb is not None:
             check_amount("compute.memory_gb", self.memory_gb)
         check_amount("compute.checkpoint_seconds", self.checkpoint_seconds)
@@ -114,8 +114,8 @@ def choose_layout(functions: Sequence[jaxprs.Traced], replicas: int, compute: Co
         )
     devices = devices[: compute.devices]
     kind = "cpu" if devices[0].platform == "cpu" else "accelerator"
-    convolutions = compute.convolutions or ("channels_last" if kind == "cpu" else "native")
-    width = compute.width or _choose_width(functions, kind, convolutions)
+    convolutions = compute.convolutions or ("winograd" if kind == "cpu" else "native")
+    width = compute.width or _choose_width(functions, kind)
 
     flops = max(1, sum(function.flops for function in functions))
     rounds = min(_MAX_ROUNDS, math.ceil(_CHUNK_FLOPS[kind] / (flops * width)))
@@ -126,8 +126,8 @@ def choose_layout(functions: Sequence[jaxprs.Traced], replicas: int, compute: Co
     return Layout(devices, chunk, width, convolutions).with_chunk(chunk)
 
 
-def _choose_width(functions: Sequence[jaxprs.Traced], kind: str, convolutions: str) -> int:
-    if convolutions != "matmul" and any(f.uses("conv_general_dilated") for f in functions):
+def _choose_width(functions: Sequence[jaxprs.Traced], kind: str) -> int:
+    if any(jaxprs.uses(function.jaxpr, PRIMITIVE) for function in functions):
         return 1  # Under vmap, a kernel for each replica makes a slow grouped convolution.
     if kind == "accelerator":
         return _MAX_WIDTH[kind]

@@ -7,11 +7,15 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxaudit.engine import jaxprs, segments
+from jaxaudit.engine import convolutions, jaxprs, segments
 from jaxaudit.engine.layout import Layout
 
 # Between segments the host reports progress, saves checkpoints and notices Ctrl-C.
 SEGMENT_SECONDS = 2.0
+_CPU_OPTIONS: dict[str, Any] = {
+    # This pass drops optimisation barriers before fusion, which is what ours are there to stop.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
 
 
 class Snapshot(NamedTuple):
@@ -68,7 +72,8 @@ class Program:
                 return jax.tree.unflatten(jax.tree.structure(self.function.output), outputs)
 
     def _compile(self) -> Any:
-        layout, jaxpr = self.layout, self.function.jaxpr
+        layout = self.layout
+        jaxpr = convolutions.lower(self.function.jaxpr, layout.convolutions)
 
         def on_device(state: Any, replicas: Any, shared: Any, start: Any, stop: Any) -> Any:
             def one(own: Any) -> Any:
@@ -93,7 +98,7 @@ class Program:
             for leaves in (jax.tree.leaves(self.function.shared), [np.int32(0)] * 2)
         )
         lowered = jax.jit(on_all, donate_argnums=0).lower(self._state, replicas, shared, *position)
-        return lowered.compile()
+        return lowered.compile(_CPU_OPTIONS if layout.platform == "cpu" else None)
 
 
 def _stacked(leaves: list[Any], layout: Layout) -> list[jax.ShapeDtypeStruct]:
