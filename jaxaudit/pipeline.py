@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ from jaxaudit.progress import Progress
 from jaxaudit.report import Report
 from jaxaudit.runner import Runner
 from jaxaudit.runs import Runs
-from jaxaudit.stages import check_task, share, trace_methods
+from jaxaudit.stages import check_task, share, trace_methods, tuned
 from jaxaudit.store import Folder, Manifest, Shard
 from jaxaudit.store.manifest import library_versions
 from jaxaudit.task import Task
@@ -71,8 +70,7 @@ def audit(
     game = divide(data, pool, seed)
     every_method = _with_controls(methods, controls)
     check_task(task, data)
-    tuned = replace(task, micro_batch=compute.micro_batch)
-    stages = trace_methods(tuned, every_method, data, game)
+    stages = trace_methods(tuned(task, data, compute), every_method, data, game)
 
     request = Manifest(
         identity=identify(task, data, game),

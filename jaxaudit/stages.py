@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 
 from jaxaudit.data import Data, Examples, Subset
-from jaxaudit.engine import Traced, trace
+from jaxaudit.engine import Compute, Traced, trace
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.game import Game, Replica, deal
 from jaxaudit.job import Job
@@ -95,6 +95,19 @@ def check_task(task: Task, data: Data) -> None:
             f"the labels run from {np.min(y)} to {np.max(y)} and the model has {classes} classes; "
             f"number them from 0 to {classes - 1}"
         )
+
+
+def tuned(task: Task, data: Data, compute: Compute) -> Task:
+    """The task with the user's micro-batch or, on a CPU, the one that its model asks for.
+
+    Only a model can say that it treats examples independently, so no other is split unasked.
+    """
+    micro_batch = compute.micro_batch
+    if micro_batch is None and jax.default_backend() == "cpu":
+        model = nnx.eval_shape(lambda: task.init(jax.random.key(0)))
+        if hasattr(model, "cpu_micro_batch"):
+            micro_batch = model.cpu_micro_batch(data.examples.x.shape[1:])
+    return replace(task, micro_batch=micro_batch)
 
 
 @contextlib.contextmanager

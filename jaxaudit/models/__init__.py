@@ -1,5 +1,7 @@
 """Flax NNX networks."""
 
+from jaxaudit.models.lstm import CharLSTM
 from jaxaudit.models.mlp import MLP
+from jaxaudit.models.tinynet import TinyNet
 
-__all__ = ["MLP"]
+__all__ = ["MLP", "CharLSTM", "TinyNet"]

@@ -13,6 +13,7 @@ from pydantic import Field, PositiveInt
 from jaxaudit import models
 from jaxaudit.data import Data, load_digits, load_npz
 from jaxaudit.engine import Compute
+from jaxaudit.errors import InputError
 from jaxaudit.game import Pool
 from jaxaudit.optimizers import Optimizer
 from jaxaudit.runs import Runs
@@ -46,6 +47,33 @@ class MLP(_Section):
         return functools.partial(models.MLP, inputs, self.hidden, _classes(data))
 
 
+class TinyNet(_Section):
+    kind: Literal["tinynet"]
+    widths: tuple[PositiveInt, ...] = (64, 128)
+    groups: PositiveInt = 8
+    epsilon: pydantic.PositiveFloat = 1e-6
+
+    def build(self, data: Data) -> Callable[..., nnx.Module]:
+        sizes = data.examples.x.shape[-1], self.widths, _classes(data)
+        return functools.partial(models.TinyNet, *sizes, groups=self.groups, epsilon=self.epsilon)
+
+
+class LSTM(_Section):
+    kind: Literal["lstm"]
+    embedding: PositiveInt = 8
+    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (256, 256)
+
+    def build(self, data: Data) -> Callable[..., nnx.Module]:
+        tokens = data.examples.x
+        if tokens.dtype.kind == "f" or tokens.ndim != 2 or tokens.min() < 0:
+            raise InputError(
+                f"an example is {tokens.dtype}{list(tokens.shape[1:])} from {tokens.min()}; "
+                "the lstm model needs a row of token numbers, counted from 0"
+            )
+        vocabulary = max(_classes(data), int(tokens.max()) + 1)
+        return functools.partial(models.CharLSTM, vocabulary, self.embedding, self.hidden)
+
+
 class Training(_Section):
     epochs: int
     batch_size: int
@@ -62,7 +90,7 @@ class Training(_Section):
 
 class Recipe(_Section):
     data: Annotated[Digits | Npz, Field(discriminator="kind")]
-    model: MLP
+    model: Annotated[MLP | TinyNet | LSTM, Field(discriminator="kind")]
     training: Training
     score: str = "log_odds"
     pool: Pool = Pool()

@@ -1,0 +1,85 @@
+"""TinyNet, the convolutional network of "Auditing of Unlearning Algorithms"."""
+
+import itertools
+from collections.abc import Sequence
+
+import chex
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from jaxaudit.errors import InputError
+
+_FEATURES_IN_CACHE = 2**18
+
+
+class TinyNet(nnx.Module):
+    """Images [batch, height, width, channels] → logits [batch, classes].
+
+    Each width gives two units of 3×3 convolution, GroupNorm and ReLU, then a 2×2 max-pool. A global
+    mean and a dense layer end it. The defaults are the paper's, with 273,828 parameters.
+    """
+
+    def __init__(
+        self,
+        channels: int = 3,
+        widths: Sequence[int] = (64, 128),
+        classes: int = 100,
+        *,
+        groups: int = 8,
+        epsilon: float = 1e-6,
+        rngs: nnx.Rngs,
+    ):
+        if not widths or any(width % groups for width in widths):
+            raise InputError(
+                f"the widths are {list(widths)}; give multiples of the {groups} groups"
+            )
+        init = nnx.initializers.he_normal()
+        sizes = list(itertools.pairwise([channels, *(width for width in widths for _ in range(2))]))
+        self.convs = nnx.List([nnx.Conv(*s, (3, 3), kernel_init=init, rngs=rngs) for s in sizes])
+        self.norms = nnx.List([GroupNorm(width, groups, epsilon) for _, width in sizes])
+        self.head = nnx.Linear(widths[-1], classes, kernel_init=init, rngs=rngs)
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        least = 2 ** (len(self.convs) // 2)
+        if x.ndim != 4 or min(x.shape[1:3]) < least:
+            raise InputError(
+                f"an example has shape {list(x.shape[1:])}; "
+                f"give images [height, width, channels] of at least {least}×{least}"
+            )
+        for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
+            x = norm(conv(x))
+            # Pooling and ReLU commute, and in this order ReLU has a quarter of the work.
+            x = jax.nn.relu(max_pool(x) if depth % 2 else x)
+        return self.head(x.mean((1, 2)))
+
+    def cpu_micro_batch(self, example: tuple[int, ...]) -> int:
+        return max(1, _FEATURES_IN_CACHE // (example[0] * example[1] * self.convs[0].out_features))
+
+
+class GroupNorm(nnx.Module):
+    """`nnx.GroupNorm` as sums over pixels and one multiply-add, forwards and backwards."""
+
+    def __init__(self, channels: int, groups: int, epsilon: float):
+        self.groups, self.epsilon = groups, epsilon
+        self.scale, self.bias = nnx.Param(jnp.ones(channels)), nnx.Param(jnp.zeros(channels))
+
+    def __call__(self, x: jax.Array) -> jax.Array:
+        chex.assert_shape(x, (None, None, None, *self.scale.shape))
+
+        def group_mean(values: jax.Array) -> jax.Array:
+            by_channel = values.mean((1, 2)).reshape(len(x), self.groups, -1)
+            return jnp.repeat(by_channel.mean(-1), by_channel.shape[-1], -1)[:, None, None]
+
+        wide = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        mean = group_mean(wide)
+        variance = jnp.maximum(0, group_mean(wide * wide) - mean**2)
+        gain = self.scale[...] * jax.lax.rsqrt(variance + self.epsilon)
+        return (wide * gain + (self.bias[...] - mean * gain)).astype(x.dtype)
+
+
+def max_pool(x: jax.Array) -> jax.Array:
+    """A 2×2 `nnx.max_pool` with a cheaper gradient, which ties share evenly."""
+    batch, height, width, channels = x.shape
+    even = x[:, : height // 2 * 2, : width // 2 * 2]
+    return even.reshape(batch, height // 2, 2, width // 2, 2, channels).max((2, 4))
