@@ -1,0 +1,45 @@
+"""The training stage of a real audit, from fresh weights, with the engine's own choices."""
+
+import jax
+import optax
+from workloads import LEARNING_RATE, Contender, Workload
+
+import jaxaudit as ja
+from jaxaudit import engine, stages
+from jaxaudit.data import from_arrays
+from jaxaudit.game import deal, divide
+from jaxaudit.runs import Run
+from jaxaudit.unlearning import CONTROLS
+
+# With the +1 half of this pool, a replica trains on exactly the workload's examples.
+_POOL = ja.Pool(batches=64, test=1)
+
+
+def prepare(
+    workload: Workload, replicas: int, compute: engine.Compute = engine.Compute()
+) -> tuple[Contender, float]:
+    """The contender, and its arithmetic for each example, by the plain formulas."""
+    data = from_arrays(workload.data(workload.examples + _POOL.batches // 2 + _POOL.test))
+    game = divide(data, _POOL, seed=0)
+    task = ja.classifier(
+        workload.model,
+        optimizer=optax.sgd(LEARNING_RATE),
+        epochs=workload.epochs,
+        batch_size=workload.batch_size,
+    )
+    methods = {"none": CONTROLS["none"]}
+    train = stages.trace_methods(stages.tuned(task, data, compute), methods, data, game)[
+        "none"
+    ].train
+    layout = engine.choose_layout([train], replicas, compute)
+    program = engine.compile_within_budget([train], layout, compute.memory_gb)[train]
+    layout = program.layout
+    shared = jax.device_put(stages.share(data, game), layout.copied)
+
+    def run() -> None:
+        for first in range(0, replicas, layout.chunk):
+            rows = layout.pad(min(layout.chunk, replicas - first))
+            program.run(deal(game, [Run(0, first + row) for row in rows])[1], shared)
+
+    each = workload.examples * workload.epochs
+    return Contender(run, replicas * each), train.flops / each
