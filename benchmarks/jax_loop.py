@@ -39,7 +39,17 @@ class StockLSTM(nnx.Module):
         return self.head(x).swapaxes(0, 1)
 
 
-STOCK = {"tinynet": StockTinyNet, "lstm": StockLSTM}
+def stock_mlp(inputs: int, hidden: int, *, rngs: nnx.Rngs) -> nnx.Module:
+    layers = nnx.Linear(inputs, hidden, rngs=rngs), nnx.relu, nnx.Linear(hidden, 10, rngs=rngs)
+    return nnx.Sequential(*layers)
+
+
+STOCK = {
+    "mlp-small": functools.partial(stock_mlp, 64, 128),
+    "mlp-large": functools.partial(stock_mlp, 784, 256),
+    "tinynet": StockTinyNet,
+    "lstm": StockLSTM,
+}
 
 
 def prepare(workload: Workload) -> Contender:

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-# Enough rows for the recurrent product to run at full speed.
-_CPU_MICRO_BATCH = 64
+# Enough examples for each step's product to run at full speed.
+_CPU_MICRO_BATCH = 256
 
 # XLA would fuse these results into loops that are not vectorised, or products into slow layouts.
 _stored = jax.lax.optimization_barrier
@@ -42,20 +42,24 @@ class CharLSTM(nnx.Module):
     def __call__(self, tokens: jax.Array) -> jax.Array:
         chex.assert_rank(tokens, 2)
         x = self.embed(tokens.T).astype(self.head.kernel.dtype)  # Embed keeps its first dtype.
+        x = x.swapaxes(1, 2)
         for layer in self.layers:
             x = layer(x)
-        return self.head(x).swapaxes(0, 1)
+        return jnp.einsum("thb,hv->btv", x, self.head.kernel[...]) + self.head.bias[...]
 
     def cpu_micro_batch(self, example: tuple[int, ...]) -> int:
         return _CPU_MICRO_BATCH
 
 
 class LSTM(nnx.Module):
-    """[time, batch, inputs] → [time, batch, hidden], from a zero state. Gates are i, f, g, o."""
+    """[time, inputs, batch] → [time, hidden, batch], from a zero state. Gates are i, f, g, o.
+
+    With the batch last, each gate is contiguous and the kernel is never repacked.
+    """
 
     def __init__(self, inputs: int, hidden: int, *, rngs: nnx.Rngs):
-        def param(*rows: int) -> nnx.Param:
-            return nnx.Param(_uniform(hidden)(rngs.params(), (*rows, 4 * hidden)))
+        def param(*columns: int) -> nnx.Param:
+            return nnx.Param(_uniform(hidden)(rngs.params(), (4 * hidden, *columns)))
 
         self.input_kernel, self.hidden_kernel = param(inputs), param(hidden)
         # Both get the same gradient, so their sum learns at twice the rate of a single bias.
@@ -63,7 +67,7 @@ class LSTM(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         bias = self.input_bias[...] + self.hidden_bias[...]
-        return _recur(x, self.input_kernel[...], self.hidden_kernel[...], bias)
+        return _recur(x, jnp.column_stack([self.input_kernel[...], self.hidden_kernel[...], bias]))
 
 
 def _uniform(fan: int) -> Any:
@@ -74,61 +78,68 @@ def _uniform(fan: int) -> Any:
 
 
 @jax.custom_vjp
-def _recur(
-    x: jax.Array, input_kernel: jax.Array, hidden_kernel: jax.Array, bias: jax.Array
-) -> jax.Array:
-    """One layer. Only the recurrent product is inside the time loop, in both directions."""
-    return _forward(x, input_kernel, hidden_kernel, bias)[0]
+def _recur(xs: jax.Array, kernel: jax.Array) -> jax.Array:
+    """One layer, with one product a step. `kernel` is [4 · hidden, inputs + hidden + 1].
+
+    Hoisting the input's and the kernel gradient's products out of the loop measures slower: what
+    they would read and write no longer fits the cache.
+    """
+    return _forward(xs, kernel)[0]
 
 
-def _forward(
-    x: jax.Array, input_kernel: jax.Array, hidden_kernel: jax.Array, bias: jax.Array
-) -> tuple[jax.Array, Any]:
-    hidden = len(hidden_kernel)
-    # σ(z) = (1 + tanh(z/2))/2, so one pass computes all four gates.
-    half = np.repeat([0.5, 0.5, 1.0, 0.5], hidden).astype(x.dtype)
+def _forward(xs: jax.Array, kernel: jax.Array) -> tuple[jax.Array, Any]:
+    hidden = len(kernel) // 4
+    # σ(z) = (1 + tanh(z/2))/2, so one tanh serves all four gates.
+    halved = _stored(kernel * np.repeat([0.5, 0.5, 1.0, 0.5], hidden)[:, None].astype(kernel.dtype))
 
-    def step(state: Any, driven: jax.Array) -> tuple[Any, Any]:
-        h, c = state
-        gates = _stored(jnp.tanh((driven + bias + h @ hidden_kernel) * half) * half + (1 - half))
-        i, f, g, o = jnp.split(gates, 4, -1)
-        new_c = _stored(f * c + i * g)
-        squashed = _stored(jnp.tanh(new_c))
-        new_h = o * squashed
-        return (new_h, new_c), (new_h, (gates, c, squashed))
+    def step(state: Any, x: jax.Array) -> tuple[Any, Any]:
+        h, old_c = state
+        squashed = _stored(jnp.tanh(halved @ _joined(x, h)))
+        i, f, g, o = _gates(squashed)
+        c = _stored(f * old_c + i * g)
+        h = o * _stored(jnp.tanh(c))
+        return (h, c), (h, squashed, old_c)
 
-    zeros = jnp.zeros((x.shape[1], hidden), x.dtype)
-    _, (hs, saved) = jax.lax.scan(step, (zeros, zeros), x @ input_kernel)
-    return hs, (x, input_kernel, hidden_kernel, hs, saved)
+    zeros = jnp.zeros((hidden, xs.shape[2]), xs.dtype)
+    (_, last_c), (hs, *saved) = jax.lax.scan(step, (zeros, zeros), xs)
+    return hs, (xs, kernel, hs, last_c, saved)
 
 
-def _backward(residuals: Any, d_hs: jax.Array) -> tuple[jax.Array, ...]:
-    x, input_kernel, hidden_kernel, hs, saved = residuals
-    backwards = _stored(hidden_kernel.T)
+def _backward(residuals: Any, d_hs: jax.Array) -> tuple[jax.Array, jax.Array]:
+    xs, kernel, hs, last_c, saved = residuals
+    backwards = _stored(kernel[:, :-1].T)
 
     def step(later: Any, now: Any) -> tuple[Any, jax.Array]:
-        (d_h, d_c), (d_output, (gates, old_c, squashed)) = later, now
-        i, f, g, o = jnp.split(gates, 4, -1)
+        (d_h, d_c, c, d_kernel), (time, x, d_output, squashed, old_c) = later, now
+        (i, f, g, o), shown = _gates(squashed), _stored(jnp.tanh(c))
         d_h = d_h + d_output
-        d_c = _stored(d_c + d_h * o * (1 - squashed**2))
+        d_c = _stored(d_c + d_h * o * (1 - shown**2))
         by_gate = [
             d_c * g * i * (1 - i),
             d_c * old_c * f * (1 - f),
             d_c * i * (1 - g**2),
-            d_h * squashed * o * (1 - o),
+            d_h * shown * o * (1 - o),
         ]
-        d_z = _stored(jnp.concatenate(_stored(by_gate), -1))
-        return (d_z @ backwards, d_c * f), d_z
+        d_z = _stored(jnp.concatenate(_stored(by_gate)))
+        d_x, d_old_h = jnp.split(backwards @ d_z, [len(x)])
+        read = _joined(x, jnp.where(time > 0, hs[time - 1], 0))
+        d_kernel += jnp.matmul(d_z, read.T, preferred_element_type=jnp.float32)
+        return (d_old_h, d_c * f, old_c, d_kernel), d_x
 
-    zeros = jnp.zeros_like(hs[0])
-    _, d_zs = jax.lax.scan(step, (zeros, zeros), (d_hs, saved), reverse=True)
+    zeros = jnp.zeros_like(last_c)
+    start = zeros, zeros, last_c, jnp.zeros(kernel.shape, jnp.float32)
+    inputs = jnp.arange(len(xs)), xs, d_hs, *saved
+    (*_, d_kernel), d_xs = jax.lax.scan(step, start, inputs, reverse=True)
+    return d_xs, d_kernel.astype(kernel.dtype)
 
-    def kernel_gradient(inputs: jax.Array) -> jax.Array:
-        rows = inputs.reshape(-1, inputs.shape[-1])
-        return _stored(rows.T) @ d_zs.reshape(len(rows), -1)
 
-    earlier_hs = jnp.concatenate([zeros[None], hs[:-1]])
-    return d_zs @ input_kernel.T, kernel_gradient(x), kernel_gradient(earlier_hs), d_zs.sum((0, 1))
+def _joined(x: jax.Array, h: jax.Array) -> jax.Array:
+    return _stored(jnp.concatenate([x, h, jnp.ones_like(h[:1])]))
+
+
+def _gates(squashed: jax.Array) -> tuple[jax.Array, ...]:
+    i, f, g, o = jnp.split(squashed, 4)
+    return (1 + i) / 2, (1 + f) / 2, g, (1 + o) / 2
 
 
 _recur.defvjp(_forward, _backward)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from typing import Literal
 
 import chex
 import jax
@@ -17,7 +18,8 @@ class TinyNet(nnx.Module):
     """Images [batch, height, width, channels] → logits [batch, classes].
 
     Each width gives two units of 3×3 convolution, GroupNorm and ReLU, then a 2×2 max-pool. A global
-    mean and a dense layer end it. The defaults are the paper's, with 273,828 parameters.
+    mean and a dense layer end it. Weights are He normal, by `fan`. The defaults are the paper's,
+    with 273,828 parameters.
     """
 
     def __init__(
@@ -28,13 +30,15 @@ class TinyNet(nnx.Module):
         *,
         groups: int = 8,
         epsilon: float = 1e-6,
+        fan: Literal["in", "out"] = "in",
         rngs: nnx.Rngs,
     ):
         if not widths or any(width % groups for width in widths):
             raise InputError(
                 f"the widths are {list(widths)}; give multiples of the {groups} groups"
             )
-        init = nnx.initializers.he_normal()
+        mode: Literal["fan_in", "fan_out"] = "fan_in" if fan == "in" else "fan_out"
+        init = nnx.initializers.variance_scaling(2.0, mode, "truncated_normal")
         sizes = list(itertools.pairwise([channels, *(width for width in widths for _ in range(2))]))
         self.convs = nnx.List([nnx.Conv(*s, (3, 3), kernel_init=init, rngs=rngs) for s in sizes])
         self.norms = nnx.List([GroupNorm(width, groups, epsilon) for _, width in sizes])

@@ -36,12 +36,26 @@ def stock_tinynet(model, x):
 def stock_lstm(model, tokens):
     x = model.embed(tokens.T)
     for layer in model.layers:
-        cell = nnx.OptimizedLSTMCell(x.shape[-1], len(layer.hidden_kernel), rngs=nnx.Rngs(0))
-        cell.dense_i.kernel, cell.dense_h.kernel = layer.input_kernel, layer.hidden_kernel
+        cell = nnx.OptimizedLSTMCell(x.shape[-1], layer.hidden_kernel.shape[1], rngs=nnx.Rngs(0))
+        cell.dense_i.kernel[...] = layer.input_kernel[...].T
+        cell.dense_h.kernel[...] = layer.hidden_kernel[...].T
         cell.dense_h.bias[...] = layer.input_bias[...] + layer.hidden_bias[...]
         zeros = jnp.zeros((len(tokens), cell.hidden_features))
         _, x = jax.lax.scan(cell.__call__, (zeros, zeros), x)
     return model.head(x).swapaxes(0, 1)
+
+
+def stock_mlp(model, x):
+    x = x.reshape(len(x), -1)
+    for depth, ours in enumerate(model.layers):
+        layer = nnx.Linear(*ours.kernel.shape[::-1], rngs=nnx.Rngs(0))
+        layer.kernel[...], layer.bias[...] = ours.kernel[...].T, ours.bias[...]
+        x = layer(nnx.relu(x) if depth else x)
+    return x
+
+
+def mlp(rngs):
+    return models.MLP(7, (6, 4), 3, rngs=rngs)
 
 
 def tinynet(rngs):
@@ -62,7 +76,12 @@ def test_the_defaults_are_the_papers_sizes():
 
 
 @pytest.mark.parametrize(
-    ("build", "stock", "x"), [(tinynet, stock_tinynet, IMAGES), (lstm, stock_lstm, TOKENS)]
+    ("build", "stock", "x"),
+    [
+        (mlp, stock_mlp, np.float32(TOKENS / 9)),
+        (tinynet, stock_tinynet, IMAGES),
+        (lstm, stock_lstm, TOKENS),
+    ],
 )
 def test_values_gradients_and_curvature_match_stock_layers(build, stock, x):
     graph, weights = nnx.split(with_random_weights(build))
@@ -85,8 +104,10 @@ def test_the_lstm_is_pytorchs():
     theirs, x = torch.nn.LSTM(4, 6), np.float32(RNG.normal(size=(7, 3, 4)))
     weights = (ours.input_kernel, ours.hidden_kernel, ours.input_bias, ours.hidden_bias)
     for parameter, weight in zip(theirs.parameters(), weights, strict=True):
-        parameter.data = torch.tensor(np.array(weight[...]).T)
-    np.testing.assert_allclose(ours(x), theirs(torch.tensor(x))[0].detach(), atol=1e-6)
+        parameter.data = torch.tensor(np.array(weight[...]))
+    np.testing.assert_allclose(
+        ours(x.swapaxes(1, 2)).swapaxes(1, 2), theirs(torch.tensor(x))[0].detach(), atol=1e-6
+    )
 
 
 @pytest.mark.parametrize(("build", "x"), [(tinynet, IMAGES), (lstm, TOKENS)])
