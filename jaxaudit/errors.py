@@ -31,6 +31,12 @@ def check_amount(name: str, value: object) -> None:
         raise InputError(f"{name} is {value!r}; give a finite number of at least 0")
 
 
+def check_positive(name: str, value: float) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{name} is {value!r}; give a finite number above 0")
+    return value
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} is {value!r}; choose from {', '.join(choices)}")

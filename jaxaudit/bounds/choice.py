@@ -30,6 +30,7 @@ class Choice:
     r: int
     chernoff_r: int | None
     median_r: int | None
+    predictor: str | None = None  # Whose overlaps these were.
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Bounds:
     direct: float
     chernoff: float | None
     median: float | None
+    pairwise: float | None = None  # The Clopper-Pearson baseline, where m = 2.
 
 
 def candidate_rs(m: int) -> tuple[int, ...]:

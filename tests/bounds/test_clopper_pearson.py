@@ -1,0 +1,45 @@
+import itertools
+import math
+
+import pytest
+from scipy import stats
+
+from jaxaudit import InputError, bounds
+
+
+def test_known_values():
+    assert bounds.against_reference((0, 0), (5, 5)) == 0
+    assert bounds.against_reference((0, 0), (50, 50)) == pytest.approx(2.570, abs=1e-3)
+    assert bounds.against_reference((0, 0), (0, 50)) == 0
+
+
+def test_the_rates_are_scipys_exact_intervals():
+    low, high = (stats.binomtest(k, 200).proportion_ci(0.95).high for k in (3, 60))
+    expected = math.log((1 - 0.01 - high) / low)
+    assert bounds.against_reference((60, 3), (200, 200), delta=0.01) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("errors", [(0, 0), (0, 30), (10, 12), (25, 25)])
+def test_two_unlearned_models_give_between_half_and_all_of_it(errors):
+    whole = bounds.against_reference(errors, (50, 50))
+    assert whole / 2 - 1e-9 <= bounds.pairwise(errors, (50, 50)) <= whole
+
+
+@pytest.mark.parametrize(("epsilon", "delta", "p"), [(0.3, 0, 0.1), (1, 0, 0.18), (0.5, 0.1, 0.02)])
+def test_exact_false_alarms_on_the_least_favourable_pair(epsilon, delta, p):
+    """An event has probability p, F(p) and F(F(p)) under one model, the reference and the other."""
+
+    def most(p):
+        return min(1, math.exp(epsilon) * p + delta, 1 - math.exp(-epsilon) * (1 - delta - p))
+
+    alarms = sum(
+        stats.binom.pmf(errors, 40, [p, 1 - most(most(p))]).prod()
+        for errors in itertools.product(range(41), repeat=2)
+        if bounds.pairwise(errors, (40, 40), delta=delta) > epsilon
+    )
+    assert 0 < alarms <= 0.05
+
+
+def test_more_errors_than_trials_are_refused():
+    with pytest.raises(InputError, match="errors is 6"):
+        bounds.pairwise((6, 0), (5, 5))
