@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 _VARIANCE_FLOOR = 1e-10
-_FOLDS = 16
+FOLDS = 16
 
 
 class Gaussian(NamedTuple):
@@ -31,14 +31,14 @@ def fit(scores: jax.Array, signs: jax.Array) -> Fit:
     chex.assert_rank(scores, 3)
     chex.assert_shape(signs, scores.shape[:2])
     finite, signs = jnp.isfinite(scores), signs[..., None]
-    return Fit(_gaussian(scores, finite & (signs > 0)), _gaussian(scores, finite & (signs < 0)))
+    return Fit(gaussian(scores, finite & (signs > 0)), gaussian(scores, finite & (signs < 0)))
 
 
 @jax.jit
 def weigh(fitted: Fit, scores: jax.Array) -> jax.Array:
     """Log-likelihood ratios of seen against unseen, [runs, m]. NaN abstains on a batch."""
     chex.assert_shape(scores, (None, *fitted.seen.mean.shape))
-    ratios = _log_density(fitted.seen, scores) - _log_density(fitted.unseen, scores)
+    ratios = log_density(fitted.seen, scores) - log_density(fitted.unseen, scores)
     total = jnp.where(jnp.isfinite(ratios), ratios, 0).sum(-1)
     return jnp.where(jnp.isfinite(scores).any(-1), total, jnp.nan)
 
@@ -46,7 +46,7 @@ def weigh(fitted: Fit, scores: jax.Array) -> jax.Array:
 @jax.jit
 def weigh_held_out(scores: jax.Array, signs: jax.Array) -> jax.Array:
     """Weighs each calibration run with a fit that left it out, by cross-validation: [runs, m]."""
-    folds = min(_FOLDS, len(scores))
+    folds = min(FOLDS, len(scores))
     fold_of_run = jnp.arange(len(scores))[:, None] % folds
 
     def fill(fold: jax.Array, weights: jax.Array) -> jax.Array:
@@ -58,7 +58,7 @@ def weigh_held_out(scores: jax.Array, signs: jax.Array) -> jax.Array:
     return jax.lax.fori_loop(0, folds, fill, jnp.zeros(signs.shape, scores.dtype))
 
 
-def _gaussian(scores: jax.Array, included: jax.Array) -> Gaussian:
+def gaussian(scores: jax.Array, included: jax.Array) -> Gaussian:
     count = included.sum(0)
     mean = jnp.where(included, scores, 0).sum(0) / count
     variance = jnp.where(included, (scores - mean) ** 2, 0).sum(0) / count
@@ -66,5 +66,5 @@ def _gaussian(scores: jax.Array, included: jax.Array) -> Gaussian:
     return Gaussian(mean, jnp.where(count >= 2, jnp.maximum(variance, _VARIANCE_FLOOR), jnp.nan))
 
 
-def _log_density(gaussian: Gaussian, scores: jax.Array) -> jax.Array:
+def log_density(gaussian: Gaussian, scores: jax.Array) -> jax.Array:
     return -((scores - gaussian.mean) ** 2 / gaussian.variance + jnp.log(gaussian.variance)) / 2
