@@ -1,6 +1,25 @@
-"""Arrays and files to one in-memory form."""
+"""Arrays, files, TFDS and text to one in-memory form."""
 
 from jaxaudit.data.arrays import Data, Examples, Subset, from_arrays
+from jaxaudit.data.reduction import Reduction
 from jaxaudit.data.sources import load_digits, load_npz
+from jaxaudit.data.text import Corpus, Windows, by_roles, in_windows
+from jaxaudit.data.text_files import load_jsonl, load_text
+from jaxaudit.data.tfds import load_tfds
 
-__all__ = ["Data", "Examples", "Subset", "from_arrays", "load_digits", "load_npz"]
+__all__ = [
+    "Corpus",
+    "Data",
+    "Examples",
+    "Reduction",
+    "Subset",
+    "Windows",
+    "by_roles",
+    "from_arrays",
+    "in_windows",
+    "load_digits",
+    "load_jsonl",
+    "load_npz",
+    "load_text",
+    "load_tfds",
+]

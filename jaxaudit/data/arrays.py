@@ -25,6 +25,10 @@ class Subset:
     source: Examples
     rows: jax.Array  # [n]
 
+    @classmethod
+    def of(cls, examples: Examples) -> "Subset":
+        return cls(examples, jnp.arange(len(examples.y)))
+
     def __len__(self) -> int:
         return self.rows.shape[0]
 
@@ -50,6 +54,12 @@ class Data:
 
     examples: Examples
     test_count: int
+    classes: int | None = None  # Where the labels may not show them all.
+    pool: np.ndarray | None = None  # Rows [m, batch size], where the data fixes its forget batches.
+    scored_every: int = 1  # Within a batch, where neighbouring rows overlap.
+
+    def count_classes(self) -> int:
+        return self.classes or int(self.examples.y.max()) + 1
 
     def __len__(self) -> int:
         return len(self.examples.y)

@@ -1,0 +1,143 @@
+"""Text to windows of characters, each with the next characters as its targets."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxaudit.data.arrays import Data, from_arrays
+from jaxaudit.errors import InputError, check_count
+
+MAX_TOKENS = 2**31  # In all windows together, at five bytes each.
+FORGET_SHARE = 0.1
+
+# Project Gutenberg's "HAMLET." on any line, or "First Citizen:" after an empty one.
+_HEADINGS = (r"^([A-Z][A-Z \t.'’-]{1,40})\.[ \t]*$", r"(?:\A|\n\n)([^\n:]{1,40}):[ \t]*$")
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """A text, and its speeches in order as (speaker, words)."""
+
+    text: str
+    speeches: Sequence[tuple[str, str]]
+
+    @classmethod
+    def from_text(cls, text: str) -> "Corpus":
+        """Finds the speeches under whichever style of heading is commoner."""
+        parts = max((re.split(heading, text, flags=re.MULTILINE) for heading in _HEADINGS), key=len)
+        headed = zip(parts[1::2], parts[2::2], strict=True)
+        return cls(text, [(name.strip(), words.strip()) for name, words in headed if words.strip()])
+
+
+@dataclass(frozen=True)
+class Windows:
+    """How text becomes examples.
+
+    Attributes:
+        length: characters in a window.
+        stride: from one training window to the next. By default they do not overlap.
+        roles: how many speakers a pool of roles draws. By default all.
+    """
+
+    length: int = 80
+    stride: int | None = None
+    roles: int | None = None
+
+    def __post_init__(self) -> None:
+        check_count("text.length", self.length, 1)
+        if self.stride is not None:
+            check_count("text.stride", self.stride, 1, self.length)
+        if self.roles is not None:
+            check_count("text.roles", self.roles, 2)
+
+
+def in_windows(corpus: Corpus, windows: Windows) -> Data:
+    """The whole text, for a pool of single windows."""
+    if windows.roles or windows.stride not in (None, windows.length):
+        raise InputError("text.roles and text.stride need a pool of roles; set pool.kind to roles")
+    alphabet = _alphabet(corpus)
+    cut = _cut(corpus.text, alphabet, windows.length, windows.length)
+    return replace(from_arrays(_shifted(cut)), classes=len(alphabet))
+
+
+def by_roles(corpus: Corpus, windows: Windows, *, chunks: int, seed: int) -> Data:
+    """Pools whole roles, up to a tenth of the training text, in chunks of equal size.
+
+    Each role's first 80% of speeches train and its last 10% test. No window crosses a chunk's edge.
+    """
+    rng = np.random.RandomState(seed)  # Its stream is frozen across NumPy versions.
+    roles = _draw_roles(corpus, windows.roles, rng)
+    training = [speeches[: len(speeches) * 8 // 10] for speeches in roles]
+    test = [s for role in roles for s in role[len(role) * 8 // 10 + len(role) // 10 :]]
+    is_forgotten = _fill_share([sum(map(len, speeches)) for speeches in training])
+    forget, retain = (
+        [
+            s
+            for role, side in zip(training, is_forgotten, strict=True)
+            if side == which
+            for s in role
+        ]
+        for which in (True, False)
+    )
+    pooled = "\n".join(forget[i] for i in rng.permutation(len(forget)))
+    size, length = len(pooled) // chunks, windows.length
+    if size <= length:
+        raise InputError(
+            f"the forget roles' {len(pooled):,} characters are too few for {chunks:,} chunks of "
+            f"over {length}; lower pool.batches or text.length, or raise text.roles"
+        )
+    alphabet, stride = _alphabet(corpus), windows.stride or length
+    texts = [*(pooled[i * size : (i + 1) * size] for i in range(chunks)), "\n".join(retain)]
+    cuts = [_cut(text, alphabet, length, stride) for text in texts]
+    held_out = _cut("\n".join(test), alphabet, length, length)
+    return replace(
+        from_arrays(_shifted(np.concatenate(cuts)), _shifted(held_out)),
+        classes=len(alphabet),
+        pool=np.arange(chunks * len(cuts[0]), dtype=np.int32).reshape(chunks, -1),
+        scored_every=-(-length // stride),
+    )
+
+
+def _draw_roles(corpus: Corpus, count: int | None, rng: np.random.RandomState) -> list[list[str]]:
+    """Each drawn role's speeches, the roles in random order. Equal names are one role."""
+    by_name = defaultdict(list)
+    for name, words in corpus.speeches:
+        by_name[name].append(words)
+    names = sorted(name for name, speeches in by_name.items() if len(speeches) >= 2)
+    if len(names) < (count or 2):
+        raise InputError(
+            f"the text has {len(names):,} roles with two or more speeches and {count or 2} are "
+            "needed; lower text.roles, or head each speech with a line such as 'Name:'"
+        )
+    return [by_name[names[i]] for i in rng.permutation(len(names))[:count]]
+
+
+def _fill_share(sizes: Sequence[int]) -> list[bool]:
+    """Takes, in order, each size that still fits."""
+    room, taken = FORGET_SHARE * sum(sizes), []
+    for size in sizes:
+        taken.append(size <= room)
+        room -= size * taken[-1]
+    return taken
+
+
+def _alphabet(corpus: Corpus) -> np.ndarray:
+    return np.array(sorted(map(ord, {*corpus.text, "\n"})))
+
+
+def _cut(text: str, alphabet: np.ndarray, length: int, stride: int) -> np.ndarray:
+    """Tokens [windows, length + 1]."""
+    if len(text) <= length:
+        raise InputError(f"{len(text)} characters fill no window; lower text.length or add text")
+    if len(text) // stride * length > MAX_TOKENS:
+        raise InputError(f"the windows would hold over {MAX_TOKENS:,} tokens; raise text.stride")
+    codes = np.frombuffer(text.encode("utf-32-le", "surrogatepass"), "<u4")
+    tokens = np.searchsorted(alphabet, codes).astype(np.uint8 if len(alphabet) <= 256 else np.int32)
+    return np.lib.stride_tricks.sliding_window_view(tokens, length + 1)[::stride]
+
+
+def _shifted(windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return windows[:, :-1], windows[:, 1:]

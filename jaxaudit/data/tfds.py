@@ -1,0 +1,76 @@
+"""Data sets by their TensorFlow Datasets name, downloaded and cached as TFDS does."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from jaxaudit.data.arrays import Data, from_arrays
+from jaxaudit.data.text import Corpus
+from jaxaudit.errors import AuditError, InputError, first_line
+
+
+def is_prepared(name: str, directory: Path | None = None) -> bool:
+    with _explaining(name):
+        return _builder(name, directory).is_prepared()
+
+
+def load_tfds(name: str, directory: Path | None = None) -> Data | Corpus:
+    """The "train" split, with "test" or else "validation" to test on. Unlabelled text is joined."""
+    with _explaining(name):
+        builder = _builder(name, directory)
+        keys = builder.info.supervised_keys
+        is_text = not keys and list(builder.info.features.keys()) == ["text"]
+        if not is_text and [type(key) for key in keys or ()] != [str, str]:
+            raise InputError(f"{name} names no input and label; save two of its features as .npz")
+        if not builder.is_prepared():
+            builder.download_and_prepare(file_format="array_record")
+        splits = [s for s in ("train", "validation", "test") if s in builder.info.splits]
+        if "train" not in splits:
+            raise InputError(f"{name} has no split named train; save the examples as .npz")
+
+        def read(split: str, keys: Any) -> list[list[Any]]:
+            records = list(builder.as_data_source(split))
+            return [[record[key] for record in records] for key in keys]
+
+        if is_text:
+            texts = [b"\n".join(read(split, ["text"])[0]) for split in splits]
+            return Corpus.from_text(b"".join(texts).decode())
+        # Where a competition withholds the test labels, TFDS gives -1.
+        tests = (read(split, keys) for split in reversed(splits[1:]))
+        labelled = (pair for pair in tests if not all(_is_withheld(label) for label in pair[1]))
+        return from_arrays(read("train", keys), next(labelled, None))
+
+
+def _is_withheld(label: Any) -> bool:
+    return getattr(label, "ndim", 0) == 0 and label == -1
+
+
+def _builder(name: str, directory: Path | None) -> Any:
+    import tensorflow_datasets as tfds
+
+    return tfds.builder(name, data_dir=directory and directory.expanduser())
+
+
+@contextlib.contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    import tensorflow_datasets as tfds
+
+    try:
+        yield
+    except tfds.core.DatasetNotFoundError as error:
+        raise InputError(f"TFDS has no data set {name!r}; correct the name") from error
+    except ImportError as error:
+        raise AuditError(
+            f"TFDS cannot prepare {name} without {error.name or 'a module'}; "
+            "install that (TensorFlow: pip install 'jaxaudit[tensorflow]') or give the data as .npz"
+        ) from error
+    except NotImplementedError as error:
+        raise InputError(
+            f"TFDS has prepared {name} as TFRecord files; set data.directory to a new folder"
+        ) from error
+    except (OSError, tfds.download.DownloadError) as error:
+        raise AuditError(
+            f"TFDS cannot fetch {name} ({first_line(error)[:120]}); run once with a network and "
+            "copy the TFDS folder here, or give the data as a file"
+        ) from error
