@@ -8,6 +8,7 @@ __version__ = "0.1.0"
 # Imported on first use, so that the bounds and `jaxaudit --help` do not wait for JAX.
 _HOMES = {
     "AuditError": "errors",
+    "Certificate": "certificate",
     "Compute": "engine",
     "InputError": "errors",
     "Job": "job",
@@ -18,20 +19,28 @@ _HOMES = {
     "Runs": "runs",
     "Task": "task",
     "ascent": "unlearning",
+    "at_steps": "unlearning",
     "audit": "pipeline",
     "classifier": "task",
     "finetune": "unlearning",
     "fit": "training",
+    "gradient_clipping": "unlearning",
+    "hessian": "unlearning",
     "interleaved": "unlearning",
     "load_recipe": "recipes",
     "load_report": "analysis",
+    "model_clipping": "unlearning",
+    "plan_recipe": "recipes",
+    "rewind": "unlearning",
     "run_recipe": "recipes",
+    "sweep": "sweeps",
 }
+_ROOMS = ("bounds", "convex", "data", "models")
 __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("bounds", "models"):
+    if name in _ROOMS:
         return importlib.import_module(f"{__name__}.{name}")
     if name in _HOMES:
         return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
@@ -39,4 +48,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "bounds", "models"]
+    return [*__all__, *_ROOMS]

@@ -2,37 +2,17 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from jaxaudit import bounds
-from jaxaudit.attacks import batchwise, count_overlaps
 from jaxaudit.errors import InputError
-from jaxaudit.report import Report, Result
+from jaxaudit.leaks import bound_against_reference, bound_leak
+from jaxaudit.report import Report, Result, StepResult
 from jaxaudit.store import Evidence, Folder
 from jaxaudit.store.chunks import UTILITY
 from jaxaudit.store.manifest import Manifest
-
-
-def bound_leak(
-    scores: np.ndarray, signs: np.ndarray, *, calibration: int, delta: float, confidence: float
-) -> tuple[bounds.Choice, bounds.Bounds]:
-    """Attacks scores [runs, m · batch size] for signs [runs, m]. The first runs calibrate."""
-    runs, m = signs.shape
-    rs = np.array(bounds.candidate_rs(m))
-    known_scores, new_scores = np.split(scores.reshape(runs, m, -1), [calibration])
-    known_signs, secrets = np.split(signs, [calibration])
-
-    def overlaps(weights: object, signs: np.ndarray) -> dict[int, np.ndarray]:
-        return dict(zip(rs.tolist(), np.asarray(count_overlaps(weights, signs, rs)), strict=True))
-
-    held_out = overlaps(batchwise.weigh_held_out(known_scores, known_signs), known_signs)
-    choice = bounds.choose(held_out, m=m, runs=len(secrets), delta=delta, confidence=confidence)
-    weights = batchwise.weigh(batchwise.fit(known_scores, known_signs), new_scores)
-    found = bounds.evaluate(
-        choice, overlaps(weights, secrets), m=m, delta=delta, confidence=confidence
-    )
-    return choice, found
 
 
 def load_report(folder: str | os.PathLike[str]) -> Report:
@@ -49,53 +29,91 @@ def load_report(folder: str | os.PathLike[str]) -> Report:
 def analyse(folder: Folder) -> Report:
     """The results of every method that has all its runs."""
     manifest = folder.manifest
-    ceiling = bounds.ceiling(
-        m=manifest.identity.pool.batches,
-        runs=manifest.runs.evaluation,
-        delta=manifest.delta,
-        confidence=manifest.confidence,
-    )
-    results, unfinished = [], []
+    runs, results, unfinished = manifest.runs.all(), [], []
     for method in manifest.methods:
-        if evidence := folder.read(method, manifest.runs.all()):
-            results.append(_result(method, evidence, manifest, ceiling))
+        if evidence := folder.read(method, runs):
+            results.append(_result(method, evidence, manifest))
         else:
             unfinished.append(method)
     return Report(
         results=tuple(results),
         unfinished=tuple(unfinished),
+        protocol=manifest.protocol,
         seed=manifest.identity.seed,
         batches=manifest.identity.pool.batches,
         batch_size=manifest.identity.pool.batch_size,
         runs=manifest.runs,
         other_looks=tuple(look for look in manifest.looks if look != manifest.runs),
+        other_predictors=tuple(name for name in manifest.predictors if name != manifest.predictor),
         delta=manifest.delta,
         confidence=manifest.confidence,
     )
 
 
-def _result(method: str, evidence: Evidence, manifest: Manifest, ceiling: float) -> Result:
-    choice, found = bound_leak(
-        evidence.scores[:, -1],
-        evidence.signs,
-        calibration=manifest.runs.calibration,
-        delta=manifest.delta,
-        confidence=manifest.confidence,
+def _result(method: str, evidence: Evidence, manifest: Manifest) -> Result:
+    entry = manifest.methods[method]
+    delta = entry.certificate.delta if entry.certificate else manifest.delta
+    attack = _attack_parameters if manifest.protocol == "convex" else _attack_scores
+    *earlier, (choice, found, ceiling) = (
+        attack(scores, evidence.signs, manifest, delta) for scores in evidence.scores.swapaxes(0, 1)
     )
-    accuracy = evidence.utility[:, -1].mean(0, dtype=np.float64)
+    accuracy = [
+        dict(zip(UTILITY, means, strict=False))  # A convex audit has none.
+        for means in evidence.utility.mean(0, dtype=np.float64).tolist()
+    ]
+    names = evidence.diagnostics.dtype.names or ()
     return Result(
         method=method,
         epsilon=found.direct,
+        delta=delta,
         ceiling=ceiling,
+        certificate=entry.certificate,
+        caveat=entry.caveat,
         bounds=found,
         choice=choice,
-        accuracy=dict(zip(UTILITY, accuracy.tolist(), strict=True)),
+        accuracy=accuracy[-1],
         diverged=int(evidence.diverged.sum()),
-        diagnostics={
-            name: _finite_mean(evidence.diagnostics[name])
-            for name in evidence.diagnostics.dtype.names or ()
-        },
+        diagnostics=entry.diagnostics | {n: _finite_mean(evidence.diagnostics[n]) for n in names},
+        steps=tuple(
+            StepResult(step, then.direct, then, chosen, accuracy_then)
+            for step, (chosen, then, _), accuracy_then in zip(
+                entry.steps, earlier, accuracy[:-1], strict=True
+            )
+        ),
     )
+
+
+def _attack_scores(
+    scores: np.ndarray, signs: np.ndarray, manifest: Manifest, delta: float
+) -> tuple[Any, bounds.Bounds, float]:
+    runs, confidence = manifest.runs, manifest.confidence
+    choice, found = bound_leak(
+        scores,
+        signs,
+        calibration=runs.calibration,
+        delta=delta,
+        confidence=confidence,
+        predictor=manifest.predictor,
+    )
+    m = signs.shape[1]
+    return (
+        choice,
+        found,
+        bounds.ceiling(m=m, runs=runs.evaluation, delta=delta, confidence=confidence),
+    )
+
+
+def _attack_parameters(
+    draws: np.ndarray, signs: np.ndarray, manifest: Manifest, delta: float
+) -> tuple[Any, bounds.Bounds, float]:
+    threshold, epsilon, ceiling = bound_against_reference(
+        draws,
+        signs[:, 0] > 0,
+        calibration=manifest.runs.calibration,
+        delta=delta,
+        confidence=manifest.confidence,
+    )
+    return threshold, bounds.Bounds(epsilon, None, None, epsilon), ceiling
 
 
 def _finite_mean(values: np.ndarray) -> float | None:

@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxaudit import candidates
 from jaxaudit.bounds.checks import MAX_BATCHES
 from jaxaudit.data import Data
-from jaxaudit.errors import InputError, check_count
-from jaxaudit.runs import Run
+from jaxaudit.errors import InputError, check_choice, check_count
+from jaxaudit.runs import SECRETS, Run
 
 MAX_SEED = 2**32 - 1
-_DEFAULT_BATCHES = 400
+DEFAULT_BATCHES = 400
 _DEFAULT_TEST_SHARE = 0.15
 
 
@@ -29,14 +30,20 @@ class Pool:
             the training examples if that is fewer.
         batch_size: examples in each forget batch.
         test: examples set aside to measure utility. By default the data's own test set, or 15%.
+        validation: examples set aside from training, which `keep_best` uses.
+        kind: "uniform" examples, "adversarial" whole classes, or the "roles" of a play.
     """
 
     batches: int | None = None
     batch_size: int = 1
     test: int | None = None
+    validation: int = 0
+    kind: str = "uniform"
 
     def __post_init__(self) -> None:
         check_count("pool.batch_size", self.batch_size, 1)
+        check_count("pool.validation", self.validation, 0)
+        check_choice("pool.kind", self.kind, ("uniform", "adversarial", "roles"))
         if self.batches is not None:
             check_count("pool.batches", self.batches, 2, MAX_BATCHES)
         if self.test is not None:
@@ -50,10 +57,15 @@ class Game:
     seed: int
     retain: np.ndarray  # [retained examples]
     pool: np.ndarray  # [m, batch size]
+    scored: np.ndarray  # [m, scored examples of a batch]
+    validation: np.ndarray  # [validation examples]
     test: np.ndarray  # [test examples]
 
+    def parts(self) -> dict[str, np.ndarray]:
+        return {name: rows for name, rows in vars(self).items() if name != "seed"}
+
     def fingerprint(self) -> str:
-        rows = np.concatenate([self.retain, self.pool.ravel(), self.test])
+        rows = np.concatenate([part.ravel() for part in self.parts().values()])
         return hashlib.sha256(rows.astype("<i4").data).hexdigest()[:32]
 
 
@@ -66,40 +78,100 @@ class Replica(NamedTuple):
 
 
 def divide(data: Data, pool: Pool, seed: int) -> Game:
-    """Draws the test set, the forget batches and the retain set, uniformly and disjoint."""
+    """Draws the test and validation sets, the forget batches and the retain set, all disjoint."""
     check_count("seed", seed, 0, MAX_SEED)
     if data.test_count and pool.test is not None:
         raise InputError("pool.test is set and the data has its own test set; leave pool.test out")
     # RandomState's stream is frozen across NumPy versions, so an audit resumes after an upgrade.
-    rows = np.random.RandomState(seed).permutation(len(data) - data.test_count).astype(np.int32)
+    rng, first_test = np.random.RandomState(seed), len(data) - data.test_count
+    rows = rng.permutation(first_test).astype(np.int32)
+    if data.pool is not None:
+        rows = rows[~np.isin(rows, data.pool)]
     if data.test_count:
-        test = np.arange(len(rows), len(data), dtype=np.int32)
+        test = np.arange(first_test, len(data), dtype=np.int32)
     else:
         test, rows = np.split(rows, [pool.test or max(1, int(_DEFAULT_TEST_SHARE * len(rows)))])
+    validation, rows = np.split(rows, [pool.validation])
 
-    m = pool.batches or max(2, min(_DEFAULT_BATCHES, len(rows) // (4 * pool.batch_size)))
+    batches = (
+        _draw_batches(data, rows, pool, rng) if data.pool is None else _own_batches(data, pool)
+    )
+    retain = rows[~np.isin(rows, batches)]
+    if not len(retain):
+        raise InputError("too few examples: none is left to retain; lower pool.validation")
+    return Game(seed, retain, batches, batches[:, :: data.scored_every], validation, test)
+
+
+def _own_batches(data: Data, pool: Pool) -> np.ndarray:
+    batches = np.asarray(data.pool)
+    if (
+        pool.kind == "adversarial"
+        or pool.batch_size > 1
+        or pool.batches not in (None, len(batches))
+    ):
+        raise InputError(
+            f"the data fixes {len(batches):,} batches and their size; leave both out of pool"
+        )
+    return batches
+
+
+def _draw_batches(
+    data: Data, rows: np.ndarray, pool: Pool, rng: np.random.RandomState
+) -> np.ndarray:
+    """Batches [m, batch size] from the shuffled `rows`."""
+    if pool.kind == "roles":
+        raise InputError("a pool of roles needs text with speakers; change the data or pool.kind")
+    m = pool.batches or max(2, min(DEFAULT_BATCHES, len(rows) // (4 * pool.batch_size)))
     pooled = m * pool.batch_size
     if pooled >= len(rows):
         raise InputError(
             f"too few examples: {m:,} forget batches of {pool.batch_size:,} leave none to retain "
-            f"of the {len(rows):,} outside the test set; "
+            f"of the {len(rows):,} that are not set aside; "
             "lower pool.batches, pool.batch_size or pool.test, or give more data"
         )
-    return Game(seed, rows[pooled:], rows[:pooled].reshape(m, -1), test)
+    if pool.kind == "adversarial":
+        rows = rng.permutation(rows[_whole_classes(data.examples.y[rows], pooled)])
+    return rows[:pooled].reshape(m, -1)
+
+
+def _whole_classes(labels: np.ndarray, wanted: int) -> np.ndarray:
+    """`wanted` positions, class by class, each the one that comes closest. The last is cut."""
+    if labels.ndim != 1 or labels.dtype.kind == "f":
+        raise InputError("an adversarial pool needs one class for each example; change pool.kind")
+    sizes = dict(zip(*np.unique(labels, return_counts=True), strict=True))
+    taken: list[int] = []
+    while room := wanted - len(taken):
+        label = min(sizes, key=lambda label: abs(room - sizes[label]))
+        taken.extend(np.flatnonzero(labels == label)[:room])
+        del sizes[label]
+    return np.array(taken)
 
 
 def deal(game: Game, runs: Sequence[Run]) -> tuple[jax.Array, Replica]:
-    """The secrets, as signs [runs, m], and the replicas that they define."""
-    return _deal(np.uint32(game.seed), game.pool, np.array(runs, np.uint32))
+    """The secrets, as signs [runs, m], and the replicas that they define.
+
+    An evaluation run's secret is always uniform. Where the secrets can be listed, calibration
+    runs take them in turn, so that each is seen equally often.
+    """
+    m, table = len(game.pool), np.array(runs, np.uint32)
+    fixed = np.zeros((len(runs), m), np.int8)
+    if m <= candidates.MAX_BATCHES:
+        (phases, numbers), listed = table.T, candidates.listed(m)
+        turns = np.random.RandomState(game.seed).permutation(listed)
+        fixed[phases == 0] = turns[numbers[phases == 0] % len(listed)]
+        fixed[phases == SECRETS] = listed[numbers[phases == SECRETS]]
+    return _deal(np.uint32(game.seed), game.pool, table, fixed)
 
 
 @jax.jit
-@functools.partial(jax.vmap, in_axes=(None, None, 0))
-def _deal(seed: jax.Array, pool: jax.Array, run: jax.Array) -> tuple[jax.Array, Replica]:
+@functools.partial(jax.vmap, in_axes=(None, None, 0, 0))
+def _deal(
+    seed: jax.Array, pool: jax.Array, run: jax.Array, fixed: jax.Array
+) -> tuple[jax.Array, Replica]:
     root = jax.random.key(seed, impl="threefry2x32")
     key = jax.random.fold_in(jax.random.fold_in(root, run[0]), run[1])
     secret_key, train_key, unlearn_key = (jax.random.fold_in(key, stream) for stream in range(3))
     m = len(pool)
-    chosen = jnp.sort(jax.random.permutation(secret_key, m)[: m // 2])
-    signs = jnp.full(m, -1, jnp.int8).at[chosen].set(1)
-    return signs, Replica(train_key, unlearn_key, pool[chosen].ravel())
+    drawn = jnp.full(m, -1, jnp.int8).at[jax.random.permutation(secret_key, m)[: m // 2]].set(1)
+    signs = jnp.where(fixed == 0, drawn, fixed)
+    return signs, Replica(train_key, unlearn_key, pool[jnp.argsort(-signs)[: m // 2]].ravel())

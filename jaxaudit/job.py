@@ -1,15 +1,21 @@
 """What one replica's training and unlearning are given."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jaxaudit.data import Subset
 from jaxaudit.task import Task
+from jaxaudit.watch import Watch
 
 
 @dataclass(frozen=True)
 class Job:
-    """The model is trained on `retain + forget`, and must then forget `forget`."""
+    """The model is trained on `retain + forget`, and must then forget `forget`.
+
+    `validation` is never trained on, and is None unless the pool sets it aside.
+    """
 
     retain: Subset
     forget: Subset
     task: Task
+    validation: Subset | None = None
+    watch: Watch = field(default_factory=Watch)

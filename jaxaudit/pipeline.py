@@ -7,31 +7,30 @@ from typing import Any
 
 from jaxaudit import hosts
 from jaxaudit.analysis import analyse
+from jaxaudit.attacks.predictors import eligible
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.data import Data, from_arrays
 from jaxaudit.engine import Compute
 from jaxaudit.errors import InputError
 from jaxaudit.game import Pool, divide
 from jaxaudit.identity import identify, identify_method
+from jaxaudit.preparation import prepare
 from jaxaudit.progress import Progress
 from jaxaudit.report import Report
 from jaxaudit.runner import Runner
 from jaxaudit.runs import Runs
-from jaxaudit.stages import check_task, share, trace_methods, tuned
+from jaxaudit.stages import share
 from jaxaudit.store import Folder, Manifest, Shard
 from jaxaudit.store.manifest import library_versions
 from jaxaudit.task import Task
-from jaxaudit.unlearning import CONTROLS, Method, as_method
-from jaxaudit.unlearning.method import Shorthand
-
-_MAX_NAME = 100
+from jaxaudit.unlearning import AnyMethod
 
 
 def audit(
     task: Task,
     data: Data | tuple[Any, Any],
     *,
-    methods: Mapping[str, Method | Shorthand],
+    methods: Mapping[str, AnyMethod],
     out: str | os.PathLike[str],
     test: tuple[Any, Any] | None = None,
     pool: Pool = Pool(),
@@ -39,6 +38,7 @@ def audit(
     seed: int = 0,
     delta: float = 0.0,
     confidence: float = 0.95,
+    predictor: str = "auto",
     controls: bool = True,
     compute: Compute = Compute(),
     shard: str = "0/1",
@@ -56,8 +56,9 @@ def audit(
         pool: the number and size of the forget batches.
         runs: the numbers of calibration and evaluation runs.
         seed: decides the split, the secrets and all other randomness.
-        delta: the δ of the claim under test.
+        delta: the δ of the claim under test. A method with a certificate is audited at its own.
         confidence: with which each bound holds.
+        predictor: "batchwise", "joint", or "auto" for the better on held-out calibration runs.
         controls: whether to audit `none` and `retrain` too.
         compute: overrides for the engine.
         shard: "I/N" computes part I of N, from 0. Methods stay `unfinished` until the last part.
@@ -68,9 +69,8 @@ def audit(
     part = Shard.parse(shard)
     data = _as_data(data, test)
     game = divide(data, pool, seed)
-    every_method = _with_controls(methods, controls)
-    check_task(task, data)
-    stages = trace_methods(tuned(task, data, compute), every_method, data, game)
+    eligible(predictor, m=len(game.pool), calibration=runs.calibration)
+    every_method, stages = prepare(task, data, game, methods, controls=controls, compute=compute)
 
     request = Manifest(
         identity=identify(task, data, game),
@@ -80,15 +80,15 @@ def audit(
         runs=runs,
         delta=delta,
         confidence=confidence,
+        predictor=predictor,
         recipe=None if recipe is None else dict(recipe),
         versions=[library_versions()],
     )
-    split = {"retain": game.retain, "pool": game.pool, "test": game.test}
     own = hosts.own_shard(part)
-    with Folder.writing(Path(out), request, split, own) as folder:
+    with Folder.writing(Path(out), request, game.parts(), own) as folder:
         hosts.check_shared(folder, part)
-        runner = Runner(folder, game, share(data, game), stages, compute, Progress(shown=progress))
-        runner.complete(own.of(runs.all()))
+        shared, shown = share(data, game), Progress(shown=progress)
+        Runner(folder, game, shared, stages, compute, shown, own).complete(own.of(runs.all()))
         hosts.wait_for_all("end")
         report = analyse(folder)
         if all(name in report for name in every_method):
@@ -106,21 +106,3 @@ def _as_data(data: Data | tuple[Any, Any], test: tuple[Any, Any] | None) -> Data
             "give the data as a pair (x, y), or give the test set to from_arrays"
         )
     return data
-
-
-def _with_controls(methods: Mapping[str, Method | Shorthand], controls: bool) -> dict[str, Method]:
-    if not isinstance(methods, Mapping):
-        raise InputError(
-            f"methods is a {type(methods).__name__}; give each a name, as in {{'mine': method}}"
-        )
-    for name in methods:
-        if name in CONTROLS:
-            raise InputError(f"{name!r} is a control, added by itself; drop or rename the method")
-        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_NAME):
-            raise InputError(
-                f"a method is named {name!r}; use 1 to {_MAX_NAME} printable characters"
-            )
-    if not methods and not controls:
-        raise InputError("there is nothing to audit; give a method or leave the controls on")
-    named = {name: as_method(method) for name, method in methods.items()}
-    return CONTROLS | named if controls else named

@@ -1,6 +1,8 @@
 """Computes the runs that a folder lacks: chunk by chunk, training once for all methods."""
 
 import logging
+import math
+import operator
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,16 +11,17 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxaudit import engine
+from jaxaudit import candidates, engine
 from jaxaudit.engine import Compute, Layout, Program, Snapshot, Traced
 from jaxaudit.errors import AuditError
 from jaxaudit.game import Game, deal
 from jaxaudit.progress import Progress
-from jaxaudit.runs import Run
+from jaxaudit.runs import SECRETS, Run
 from jaxaudit.stages import Measured, Shared, Stages
-from jaxaudit.store import Evidence, Folder, files
+from jaxaudit.store import Evidence, Folder, Shard, files
 from jaxaudit.store.snapshots import Snapshots
 
 _log = logging.getLogger(__name__)
@@ -50,10 +53,12 @@ class Runner:
     stages: Mapping[str, Stages]
     compute: Compute
     progress: Progress
+    shard: Shard
 
     def __post_init__(self) -> None:
         self._programs: dict[Traced, Program] = {}
         self._snapshots: dict[_Chain, Snapshots] = {}
+        self._of_secret: dict[tuple[Traced, int], Any] = {}
 
     def complete(self, runs: Sequence[Run]) -> None:
         """Stores every method's evidence for `runs`, in smaller chunks if memory runs out."""
@@ -84,10 +89,7 @@ class Runner:
 
     def _find_needs(self, runs: Sequence[Run]) -> dict[_Need, list[Run]]:
         stored = {method: self.folder.stored_runs(method) for method in self.stages}
-        keys = {
-            chain: files.fingerprint(self.folder.fingerprint, [stage.digest for stage in chain])
-            for chain in self._chains(tuple(self.stages))
-        }
+        keys = {chain: self._key(chain) for chain in self._chains(tuple(self.stages))}
         # Chains that compute the same share their files, so they must share the record of them.
         snapshots = {key: Snapshots(self.folder.path, key) for key in set(keys.values())}
         self._snapshots = {chain: snapshots[key] for chain, key in keys.items()}
@@ -99,6 +101,12 @@ class Runner:
                 needs[_Need(methods, saved)].append(run)
         return needs
 
+    def _key(self, chain: _Chain) -> str:
+        # Every shard trains the secrets for itself, and so has files of its own.
+        owner = str(self.shard) if chain[-1].alone else None
+        stages = [(stage.digest, stage.alone) for stage in chain]
+        return files.fingerprint(self.folder.fingerprint, stages, owner)
+
     def _chains(self, methods: Sequence[str]) -> list[_Chain]:
         pairs = [(self.stages[method].train, self.stages[method].unlearn) for method in methods]
         return list({chain: None for pair in pairs for chain in (pair[:1], pair)})
@@ -109,7 +117,12 @@ class Runner:
             for need, runs in needs.items()
             for first in range(0, len(runs), layout.chunk)
         ]
-        self.progress.start(sum(self._work(need) for need, _ in chunks))
+        secrets = sum(stage.flops for stage in self._programs if stage.alone)
+        if secrets:
+            secrets *= min(
+                len(chunks), math.ceil(candidates.count(len(self.game.pool)) / layout.chunk)
+            )
+        self.progress.start(secrets + sum(self._work(need) for need, _ in chunks))
         shared = jax.device_put(self.shared, layout.copied)
         with ThreadPoolExecutor(1) as writer:
             saving: Future[None] = writer.submit(lambda: None)
@@ -128,9 +141,8 @@ class Runner:
 
     def _work(self, need: _Need) -> float:
         saved = dict(need.positions)
-        return sum(
-            self._work_left(chain[-1], saved.get(chain, 0)) for chain in self._chains(need.methods)
-        )
+        chains = [chain for chain in self._chains(need.methods) if not chain[-1].alone]
+        return sum(self._work_left(chain[-1], saved.get(chain, 0)) for chain in chains)
 
     def _work_left(self, stage: Traced, done: int) -> float:
         return stage.flops * (1 - done / max(1, self._programs[stage].iterations))
@@ -142,7 +154,11 @@ class Runner:
         signs, replicas = deal(self.game, padded)
         for train in dict.fromkeys(self.stages[method].train for method in methods):
             chunk.unsaved.clear()
-            state = self._advance(chunk, (train,), replicas, shared)
+            if train.alone:
+                secrets = candidates.index(np.asarray(signs)).tolist()
+                state = self._trained_by_secret(train, secrets, shared, layout)
+            else:
+                state = self._advance(chunk, (train,), replicas, shared)
             for method in methods:
                 if (stages := self.stages[method]).train is train:
                     chain = (train, stages.unlearn)
@@ -150,6 +166,24 @@ class Runner:
                     chunk.unsaved.pop(chain, None)
                     measured = self._programs[stages.score].run((replicas, model), shared)
                     yield method, _evidence(chunk.runs, signs, measured, diagnostics)
+
+    def _trained_by_secret(
+        self, train: Traced, secrets: Sequence[int], shared: Shared, layout: Layout
+    ) -> Any:
+        """The trained states [len(secrets), ...]. Each secret is trained once, and kept."""
+        position = self._snapshots[train,].position
+        # Other secrets take the places that padding would, as later chunks will want them.
+        order = dict.fromkeys([*secrets, *range(candidates.count(len(self.game.pool)))])
+        while any((train, secret) not in self._of_secret for secret in secrets):
+            left = [Run(SECRETS, s) for s in order if (train, s) not in self._of_secret]
+            runs = [run for run in left if position(run) == position(left[0])][: layout.chunk]
+            _, replicas = deal(self.game, [runs[row] for row in layout.pad(len(runs))])
+            states = self._advance(_Chunk(runs), (train,), replicas, shared)
+            for row, run in enumerate(runs):
+                state = jax.tree.map(operator.itemgetter(row), states)
+                self._of_secret[train, run.number] = jax.device_put(state, layout.devices[0])
+        chosen = [self._of_secret[train, secret] for secret in secrets]
+        return jax.tree.map(lambda *rows: jnp.stack(rows), *chosen)
 
     def _advance(self, chunk: _Chunk, chain: _Chain, inputs: Any, shared: Shared) -> Any:
         """Runs the chain's last stage from where it was saved, with checkpoints on the way."""
@@ -182,9 +216,8 @@ class Runner:
 
     def _should_keep(self, chain: _Chain, done: int, runs: Sequence[Run]) -> bool:
         is_trained = len(chain) == 1 and 0 < done == self._programs[chain[0]].iterations
-        return (
-            self.compute.keep_trained and is_trained and not self._snapshots[chain].are_kept(runs)
-        )
+        is_wanted = self.compute.keep_trained or chain[0].alone
+        return is_wanted and is_trained and not self._snapshots[chain].are_kept(runs)
 
 
 def _evidence(

@@ -6,7 +6,9 @@ from typing import NamedTuple
 from jaxaudit.errors import check_count
 
 PHASES = ("calibration", "evaluation")
-MAX_RUNS = 100_000
+# Not runs of the audit: the one training of each possible secret, where runs share it.
+SECRETS = len(PHASES)
+MAX_RUNS = 1_000_000
 # The attack needs two runs on each side of a batch to learn anything about it.
 MIN_CALIBRATION = 4
 
@@ -14,11 +16,11 @@ MIN_CALIBRATION = 4
 class Run(NamedTuple):
     """With the seed, this alone decides a run's secret and keys."""
 
-    phase: int  # An index into PHASES.
+    phase: int  # An index into PHASES, or SECRETS.
     number: int
 
     def __str__(self) -> str:
-        return f"{PHASES[self.phase]}-{self.number:06d}"
+        return f"{(*PHASES, 'secret')[self.phase]}-{self.number:06d}"
 
 
 @dataclass(frozen=True)

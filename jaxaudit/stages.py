@@ -11,14 +11,20 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from jaxaudit import candidates
 from jaxaudit.data import Data, Examples, Subset
 from jaxaudit.engine import Compute, Traced, trace
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.game import Game, Replica, deal
 from jaxaudit.job import Job
+from jaxaudit.objective import in_evaluation_mode, measure
 from jaxaudit.runs import Run
 from jaxaudit.task import Task
 from jaxaudit.unlearning import Method
+from jaxaudit.watch import Watch
+
+# Enough to fill an accelerator, while a full batch of a large data set still fits in its memory.
+_ACCELERATOR_FACTOR = 256
 
 
 class Shared(NamedTuple):
@@ -26,14 +32,15 @@ class Shared(NamedTuple):
 
     examples: Examples
     retain: Any
-    pool: Any
+    scored: Any
+    validation: Any
     test: Any
 
 
 class Measured(NamedTuple):
-    scores: jax.Array  # [views, m · batch size]
+    scores: jax.Array  # [views, scored examples]. The views are the named steps, then the end.
     utility: jax.Array  # [views, 3]: retain, forget and test accuracy.
-    diverged: jax.Array  # []
+    diverged: jax.Array  # [], at the end.
 
 
 @dataclass(frozen=True)
@@ -41,15 +48,20 @@ class Stages:
     """A method as three functions for the engine. Models pass between them split by NNX."""
 
     train: Traced  # replica → state
-    unlearn: Traced  # (replica, state) → (model, diagnostics)
-    score: Traced  # (replica, model) → Measured
+    unlearn: Traced  # (replica, state) → (views, diagnostics)
+    score: Traced  # (replica, views) → Measured
+
+    @property
+    def by_secret(self) -> bool:
+        """Whether all runs with one secret start from one trained state."""
+        return self.train.alone
 
     def __iter__(self) -> Iterator[Traced]:
         return iter((self.train, self.unlearn, self.score))
 
 
 def share(data: Data, game: Game) -> Shared:
-    return Shared(data.examples, game.retain, game.pool, game.test)
+    return Shared(data.examples, game.retain, game.scored, game.validation, game.test)
 
 
 def trace_methods(
@@ -68,6 +80,7 @@ def trace_methods(
     def training(train: Any) -> Traced:
         return traced(functools.partial(_train, task, train), replica)
 
+    by_secret = functools.cache(lambda train: replace(train, alone=True))
     stages = {}
     for name, method in methods.items():
         with blaming(f"the training of method {name!r}"):
@@ -75,8 +88,28 @@ def trace_methods(
         with blaming(f"method {name!r}"):
             unlearn = traced(functools.partial(_unlearn, task, method), (replica, train.output))
             score = traced(functools.partial(_score, task), (replica, unlearn.output[0]))
+        if len(game.pool) <= candidates.MAX_BATCHES and _may_share(method, train):
+            train = by_secret(train)
         stages[name] = Stages(train, unlearn, score)
     return stages
+
+
+def trace_pilot(task: Task, function: Any, shared: Shared) -> Traced:
+    """`function(key, job)` as a function of a seed, on a job with nothing to forget."""
+
+    def pilot(seed: jax.Array, shared: Shared) -> Any:
+        return function(jax.random.key(seed), _job(task, jnp.zeros(0, jnp.int32), shared))
+
+    return trace(pilot, np.uint32(0), shared)
+
+
+def _may_share(method: Method, train: Traced) -> bool:
+    """Else one trained model for each secret could refute even exact unlearning."""
+    # Accelerators may sum in another order each time, which is randomness too.
+    is_reproducible = jax.default_backend() == "cpu" and not train.used_inputs().train_key
+    # A certificate speaks of the final model only.
+    is_covered = method.certificate and method.certificate.any_start and not method.steps
+    return is_reproducible or bool(is_covered)
 
 
 def check_task(task: Task, data: Data) -> None:
@@ -98,15 +131,17 @@ def check_task(task: Task, data: Data) -> None:
 
 
 def tuned(task: Task, data: Data, compute: Compute) -> Task:
-    """The task with the user's micro-batch or, on a CPU, the one that its model asks for.
+    """The task with the user's micro-batch or the one that its model asks for.
 
     Only a model can say that it treats examples independently, so no other is split unasked.
     """
     micro_batch = compute.micro_batch
-    if micro_batch is None and jax.default_backend() == "cpu":
+    if micro_batch is None:
         model = nnx.eval_shape(lambda: task.init(jax.random.key(0)))
         if hasattr(model, "cpu_micro_batch"):
             micro_batch = model.cpu_micro_batch(data.examples.x.shape[1:])
+            if jax.default_backend() != "cpu":
+                micro_batch *= _ACCELERATOR_FACTOR
     return replace(task, micro_batch=micro_batch)
 
 
@@ -117,24 +152,26 @@ def blaming(culprit: str) -> Iterator[None]:
         yield
     except Exception as error:
         cause = error if isinstance(error, InputError) else first_line(error)
-        raise InputError(f"{culprit} cannot be traced: {cause}") from error
+        verdict = "is refused" if isinstance(error, InputError) else "cannot be traced"
+        raise InputError(f"{culprit} {verdict}: {cause}") from error
 
 
-def _job(task: Task, replica: Replica, shared: Shared) -> Job:
-    return Job(
-        Subset(shared.examples, shared.retain), Subset(shared.examples, replica.forget), task
-    )
+def _job(task: Task, forget: jax.Array, shared: Shared, steps: tuple[int, ...] = ()) -> Job:
+    subset = functools.partial(Subset, shared.examples)
+    validation = subset(shared.validation) if len(shared.validation) else None
+    return Job(subset(shared.retain), subset(forget), task, validation, Watch(steps))
 
 
 def _train(task: Task, train: Any, replica: Replica, shared: Shared) -> Any:
     # The tuple lets NNX split a state that is one bare array.
-    return nnx.split((train(replica.train_key, _job(task, replica, shared)),))
+    return nnx.split((train(replica.train_key, _job(task, replica.forget, shared)),))
 
 
 def _unlearn(task: Task, method: Method, inputs: tuple[Replica, Any], shared: Shared) -> Any:
     replica, trained = inputs
     (state,) = nnx.merge(*trained, copy=True)
-    result = method.unlearn(replica.unlearn_key, state, _job(task, replica, shared))
+    job = _job(task, replica.forget, shared, method.steps)
+    result = method.unlearn(replica.unlearn_key, state, job)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
         raise InputError("a Method's unlearn must return (model, diagnostics)")
     model, diagnostics = result
@@ -142,28 +179,27 @@ def _unlearn(task: Task, method: Method, inputs: tuple[Replica, Any], shared: Sh
         raise InputError(f"it returned a {type(model).__name__}; return the model")
     if any(jnp.ndim(value) for value in diagnostics.values()):
         raise InputError("each diagnostic must be a single number")
-    return nnx.split(model), {str(k): jnp.float32(value) for k, value in diagnostics.items()}
+    if len(job.watch.models) < len(method.steps):
+        raise InputError(
+            f"step {method.steps[-1]:,} is named and it takes {job.watch.passed:,} steps of "
+            "fit(..., watch=job.watch); name earlier steps"
+        )
+    views = [nnx.split(in_evaluation_mode(view)) for view in [*job.watch.models, model]]
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *views)
+    return stacked, {str(name): jnp.float32(value) for name, value in diagnostics.items()}
 
 
 def _score(task: Task, inputs: tuple[Replica, Any], shared: Shared) -> Measured:
-    replica, (graph, state) = inputs
-    count = len(shared.examples.y)
-
-    def measure(rows: jax.Array) -> tuple[jax.Array, jax.Array]:
-        model = nnx.merge(graph, state, copy=True)
-        model.eval()
-        x, y = Subset(shared.examples, rows)[:]
-        outputs = model(x).astype(jnp.float32)
-        return task.score(outputs, y), task.accuracy(outputs, y)
-
+    replica, (graph, views) = inputs
     # Every example is scored, in row order, so that nothing of the secret reaches a score.
-    size = min(count, task.micro_batch or task.batch_size)
-    blocks = jnp.resize(jnp.arange(count), (-(-count // size), size))
+    everything = Subset.of(shared.examples)
+
+    def of_view(state: nnx.State) -> tuple[jax.Array, ...]:
+        model = nnx.merge(graph, state, copy=True)
+        scores, right = measure(task, model, everything, [task.score, task.accuracy])
+        utility = [right[rows].mean() for rows in (shared.retain, replica.forget, shared.test)]
+        return scores[shared.scored.ravel()], jnp.stack(utility), jnp.isfinite(scores).all()
+
     # Inside jit, the loop is no place for the engine to cut: scoring is short.
-    scores, right = (a.ravel()[:count] for a in jax.jit(lambda b: jax.lax.map(measure, b))(blocks))
-    utility = [right[rows].mean() for rows in (shared.retain, replica.forget, shared.test)]
-    return Measured(
-        scores=scores[shared.pool.ravel()][None],
-        utility=jnp.stack(utility)[None],
-        diverged=~jnp.isfinite(scores).all(),
-    )
+    scores, utility, is_finite = jax.jit(lambda views: jax.lax.map(of_view, views))(views)
+    return Measured(scores, utility, ~is_finite[-1])

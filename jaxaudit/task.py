@@ -7,9 +7,10 @@ from typing import Any
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import nnx
 
-from jaxaudit.errors import InputError, check_amount, check_choice, check_count
+from jaxaudit.errors import InputError, check_amount, check_choice, check_count, check_positive
 from jaxaudit.optimizers import AnyOptimizer
 
 # From a batch's outputs and targets to one number an example, [batch].
@@ -30,15 +31,22 @@ class Task:
     score: Measure
     accuracy: Measure
     weight_decay: float = 0.0
+    max_norm: float | None = None
+    keep_best: bool = False
+    init_seed: int | None = None
     precision: str = "float32"
     settings: Mapping[str, Any] | None = None
-    # Examples in one forward and backward pass. The audit sets it; only rounding depends on it.
+    # Examples in one forward and backward pass. It changes only rounding and dropout masks.
     micro_batch: int | None = None
 
     def __post_init__(self) -> None:
         check_count("epochs", self.epochs, 1)
         check_count("batch_size", self.batch_size, 1)
         check_amount("weight_decay", self.weight_decay)
+        if self.max_norm is not None:
+            check_positive("max_norm", self.max_norm)
+        if self.init_seed is not None:
+            check_count("init_seed", self.init_seed, 0, 2**32 - 1)
         check_choice("precision", self.precision, PRECISIONS)
         if isinstance(self.model, nnx.Module):
             raise InputError(
@@ -47,6 +55,8 @@ class Task:
             )
 
     def init(self, key: jax.Array) -> nnx.Module:
+        if self.init_seed is not None:
+            key = jax.random.key(np.uint32(self.init_seed), impl="threefry2x32")
         return self.model(rngs=nnx.Rngs(key))
 
 
@@ -57,6 +67,9 @@ def classifier(
     epochs: int,
     batch_size: int,
     weight_decay: float = 0.0,
+    max_norm: float | None = None,
+    keep_best: bool = False,
+    init_seed: int | None = None,
     score: str = "log_odds",
     precision: str = "float32",
     settings: Mapping[str, Any] | None = None,
@@ -70,6 +83,10 @@ def classifier(
         epochs: passes over the training set.
         batch_size: examples in a step.
         weight_decay: this multiple of the weights is added to every gradient.
+        max_norm: training projects the weights to this norm after every step.
+        keep_best: training keeps the epoch with the lowest loss on the pool's validation set.
+        init_seed: start every run from the same weights. That exposes more, and audits that start
+            alone: a claim that relies on a random start is not on trial.
         score: what the attack sees of an example, "log_odds" of its label or its "loss".
         precision: of the training arithmetic. Weights and scores stay float32.
         settings: JSON values that stand for the model, optimiser and score when an audit resumes,
@@ -86,6 +103,9 @@ def classifier(
         score=scores[score],
         accuracy=accuracy,
         weight_decay=weight_decay,
+        max_norm=max_norm,
+        keep_best=keep_best,
+        init_seed=init_seed,
         precision=precision,
         settings=settings,
     )

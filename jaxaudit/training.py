@@ -3,20 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from flax import nnx
 
+from jaxaudit import objective
 from jaxaudit.data import Examples, Subset
 from jaxaudit.errors import InputError, check_count
+from jaxaudit.objective import State, Weights
 from jaxaudit.optimizers import AnyOptimizer
+from jaxaudit.shuffling import shuffle
 from jaxaudit.task import Task
-
-Weights = nnx.State
-State = nnx.State  # All else in a model: frozen weights, running statistics, dropout keys.
+from jaxaudit.watch import Watch, fill_slot, open_slots, read_slot
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,17 @@ class Step:
     gradient_on: Callable[[Examples], Weights]  # The same on another batch.
 
 
+class _Carry(NamedTuple):
+    weights: Weights
+    state: State
+    rule_state: Any
+    watched: Any
+
+
+def steps_per_epoch(examples: Subset, task: Task) -> int:
+    return math.ceil(len(examples) / task.batch_size)
+
+
 def fit(
     key: jax.Array,
     model: nnx.Module,
@@ -37,10 +49,13 @@ def fit(
     task: Task,
     *,
     epochs: int | None = None,
+    steps: int | None = None,
     optimizer: AnyOptimizer | None = None,
     direction: Callable[[Step], Weights] = lambda step: step.gradient,
     after_step: Callable[[jax.Array, Weights], Weights] = lambda key, weights: weights,
     trainable: nnx.filterlib.Filter = nnx.Param,
+    watch: Watch | None = None,
+    best_on: Subset | None = None,
 ) -> nnx.Module:
     """Trains a copy of `model` and returns it.
 
@@ -53,50 +68,85 @@ def fit(
         examples: what to train on, such as `job.retain`.
         task: gives the loss, the batch size and the defaults.
         epochs: by default the task's.
+        steps: an exact number of steps, in place of `epochs`.
         optimizer: by default the task's. Its state starts afresh.
         direction: what the optimiser is given in place of the gradient.
         after_step: maps the weights after each step, as a projection or noise does.
         trainable: the weights that change.
+        watch: `job.watch`, if these steps count towards those that are audited on the way.
+        best_on: return the model after the epoch with the lowest loss here, not the last.
     """
-    epochs = task.epochs if epochs is None else epochs
-    check_count("epochs", epochs, 0)
-    if epochs == 0:
+    total = _count_steps(examples, task, epochs, steps)
+    if total == 0:
         return nnx.clone(model)
     batch_size = min(task.batch_size, len(examples))
-    steps = math.ceil(len(examples) / batch_size)
+    objective.check_micro_batches(task, model, batch_size)
+    per_epoch = min(total, steps_per_epoch(examples, task))
     optimizer = task.optimizer if optimizer is None else optimizer
-    rule = optimizer(epochs * steps) if callable(optimizer) else optimizer
+    rule = optimizer(total) if callable(optimizer) else optimizer
+    watch = watch or Watch()
+    due = watch.due(total)
     order_key, dropout_key, direction_key, after_key = jax.random.split(key, 4)
     graph, whole = nnx.split(_for_training(dropout_key, model))
-    weights, state = nnx.split_state(whole, trainable, ...)[:2]
+    weights, state = nnx.split_state(whole, nnx.All(nnx.Param, trainable), ...)[:2]
 
-    def step(carry: Any, inputs: tuple[jax.Array, jax.Array]) -> tuple[Any, None]:
-        weights, state, rule_state = carry
-        number, rows = inputs
-        gradient, state = _gradient(task, graph, weights, state, _take(examples, rows))
+    def step(carry: _Carry, number: jax.Array, rows: jax.Array) -> _Carry:
+        def gradient_on(batch: Subset, state: State) -> tuple[Weights, State]:
+            return objective.gradient(task, graph, carry.weights, state, batch)
+
+        gradient, state = gradient_on(Subset(examples.source, rows), carry.state)
         seen = Step(
             key=jax.random.fold_in(direction_key, number),
             number=number,
-            weights=weights,
+            weights=carry.weights,
             gradient=gradient,
-            gradient_on=lambda batch: _gradient(task, graph, weights, state, batch)[0],
+            gradient_on=lambda batch: gradient_on(Subset.of(batch), state)[0],
         )
-        updates, rule_state = rule.update(direction(seen), rule_state, weights)
-        moved = optax.apply_updates(weights, updates)
-        return (after_step(jax.random.fold_in(after_key, number), moved), state, rule_state), None
+        updates, rule_state = rule.update(direction(seen), carry.rule_state, carry.weights)
+        moved = optax.apply_updates(carry.weights, updates)
+        weights = after_step(jax.random.fold_in(after_key, number), moved)
+        watched = fill_slot(carry.watched, due, number + 1, (weights, state))
+        return _Carry(weights, state, rule_state, watched)
 
-    def epoch(carry: Any, number: jax.Array) -> tuple[Any, None]:
-        order = jax.random.permutation(jax.random.fold_in(order_key, number), examples.rows)
-        batches = jnp.resize(order, (steps, batch_size))
-        return jax.lax.scan(step, carry, (number * steps + jnp.arange(steps), batches))
+    def step_unless_past_end(carry: _Carry, inputs: Any) -> tuple[_Carry, None]:
+        if total % per_epoch == 0:
+            return step(carry, *inputs), None
+        return jax.lax.cond(inputs[0] < total, lambda: step(carry, *inputs), lambda: carry), None
 
-    start = (weights, state, rule.init(weights))
-    (weights, state, _), _ = jax.lax.scan(epoch, start, jnp.arange(epochs))
-    return nnx.merge(graph, weights, state)
+    def epoch(carried: tuple[_Carry, Any], number: jax.Array) -> tuple[Any, None]:
+        carry, best = carried
+        order = examples.rows
+        if batch_size < len(examples):  # Unshuffled, a full batch needs no randomness at all.
+            order = shuffle(jax.random.fold_in(order_key, number), order)
+        batches = jnp.resize(order, (per_epoch, batch_size))
+        numbers = number * per_epoch + jnp.arange(per_epoch)
+        carry, _ = jax.lax.scan(step_unless_past_end, carry, (numbers, batches))
+        if best_on is not None:
+            (losses,) = objective.measure(task, nnx.merge(graph, *carry[:2]), best_on, [task.loss])
+            best = _lower((losses.mean(), *carry[:2]), best, number == 0)
+        return (carry, best), None
+
+    start = _Carry(weights, state, rule.init(weights), open_slots(due, (weights, state)))
+    best = None if best_on is None else (jnp.float32(0), weights, state)
+    (end, best), _ = jax.lax.scan(epoch, (start, best), jnp.arange(math.ceil(total / per_epoch)))
+    watch.advance(total, [nnx.merge(graph, *read_slot(end.watched, i)) for i in range(len(due))])
+    return nnx.merge(graph, *(end[:2] if best is None else best[1:]))
 
 
-def _take(examples: Subset, rows: jax.Array) -> Examples:
-    return jax.tree.map(lambda array: array.at[rows].get(mode="promise_in_bounds"), examples.source)
+def _count_steps(examples: Subset, task: Task, epochs: int | None, steps: int | None) -> int:
+    if steps is None:
+        epochs = task.epochs if epochs is None else epochs
+        check_count("epochs", epochs, 0)
+        return epochs * steps_per_epoch(examples, task)
+    if epochs is not None:
+        raise InputError("fit is given both epochs and steps; give one of them")
+    check_count("steps", steps, 0)
+    return steps
+
+
+def _lower(new: tuple[Any, ...], old: Any, is_first: jax.Array) -> Any:
+    """Whichever has the lower loss, which comes first in each."""
+    return jax.tree.map(lambda *pair: jnp.where(is_first | (new[0] < old[0]), *pair), new, old)
 
 
 def _for_training(key: jax.Array, model: nnx.Module) -> nnx.Module:
@@ -111,47 +161,3 @@ def _for_training(key: jax.Array, model: nnx.Module) -> nnx.Module:
     model = nnx.merge(graph, jax.tree.unflatten(tree, new_keys), rest, copy=True)
     model.train()
     return model
-
-
-def _gradient(
-    task: Task, graph: nnx.GraphDef, weights: Weights, state: State, batch: Examples
-) -> tuple[Weights, State]:
-    """The gradient of the mean loss with weight decay, and the state after the forward pass."""
-    size = len(batch.y)
-
-    def loss(weights: Weights, state: State, part: Examples) -> tuple[jax.Array, State]:
-        low_weights, x = _cast((weights, part.x), task.precision)
-        model = nnx.merge(graph, low_weights, state, copy=True)
-        outputs = model(x).astype(jnp.float32)
-        after = nnx.split(model, lambda path, _: path in paths, ...)[1]
-        return task.loss(outputs, part.y).sum() / size, after
-
-    def accumulate(carry: tuple[Weights, State], part: Examples) -> tuple[Any, None]:
-        total, state = carry
-        gradient, state = jax.grad(loss, has_aux=True)(weights, state, part)
-        return (optax.tree.add(total, gradient), state), None
-
-    paths = set(nnx.to_flat_state(state).paths)
-    micro_batch = _largest_divisor(size, task.micro_batch or size)
-    if micro_batch == size:
-        gradient, state = jax.grad(loss, has_aux=True)(weights, state, batch)
-    elif nnx.filter_state(state, nnx.BatchStat):
-        raise InputError("micro-batches would change BatchNorm's statistics; unset micro_batch")
-    else:
-        parts = jax.tree.map(lambda a: a.reshape(-1, micro_batch, *a.shape[1:]), batch)
-        (gradient, state), _ = jax.lax.scan(
-            accumulate, (optax.tree.zeros_like(weights), state), parts
-        )
-    if task.weight_decay:
-        gradient = optax.tree.add_scale(gradient, task.weight_decay, weights)
-    return gradient, state
-
-
-def _cast(tree: Any, dtype: str) -> Any:
-    return jax.tree.map(
-        lambda array: array.astype(dtype) if array.dtype == jnp.float32 else array, tree
-    )
-
-
-def _largest_divisor(number: int, most: int) -> int:
-    return next(size for size in range(min(number, most), 0, -1) if number % size == 0)

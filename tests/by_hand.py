@@ -8,6 +8,7 @@ from scipy import special
 
 import jaxaudit as ja
 from jaxaudit.data import Examples, Subset
+from jaxaudit.shuffling import shuffle
 from tests import tiny
 
 # Neither size is a multiple of the batch.
@@ -36,10 +37,10 @@ def gradient(weights, rows):
 
 
 def batches(key, rows, epochs):
-    """The batches of `fit(key, ...)`. Only the shuffle is borrowed from JAX."""
+    """The batches of `fit(key, ...)`. Only the shuffle is borrowed."""
     order_key = jax.random.split(key, 4)[0]
     for epoch in range(epochs):
-        order = jax.random.permutation(jax.random.fold_in(order_key, epoch), rows).tolist()
+        order = shuffle(jax.random.fold_in(order_key, epoch), jnp.asarray(rows)).tolist()
         for first in range(0, len(order), BATCH):
             yield (order + order)[first : first + BATCH]
 

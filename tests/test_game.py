@@ -58,3 +58,28 @@ def test_secrets_are_uniform_and_name_the_rows_to_forget():
     # An evaluation run repeats the calibration run of its number only by chance.
     repeats = (signs[:1000] == signs[1000:]).all(1).sum()
     assert stats.binomtest(repeats, 1000, 0.1).pvalue > 1e-3
+
+
+def test_calibration_takes_every_secret_equally_often_and_evaluation_does_not():
+    signs = dealt(divide(DATA, Pool(batches=6), 0), Runs(60, 60).all())[0]
+    known, new = (collections.Counter(map(bytes, half)) for half in np.split(signs, 2))
+    assert list(known.values()) == [3] * 20
+    assert set(new.values()) != {3}
+
+
+def test_an_adversarial_pool_takes_the_classes_that_come_closest():
+    labels = np.repeat([0, 1, 2, 3], [20, 9, 15, 6])
+    data = from_arrays((tiny.X[:50], labels), (tiny.X[50:], np.zeros(10, int)))
+    game = divide(data, Pool(batches=9, batch_size=3, kind="adversarial"), 0)
+    # 20 comes closest to 27, then 6 to the 7 left, and then one example of the smallest class.
+    assert np.bincount(labels[game.pool.ravel()]).tolist() == [20, 1, 0, 6]
+    assert sorted([*game.retain, *game.pool.ravel()]) == list(range(50))
+    assert any(len(set(batch)) > 1 for batch in labels[game.pool[:6]])
+
+
+def test_validation_examples_are_in_no_other_part():
+    game = divide(DATA, Pool(batches=8, validation=7), 0)
+    assert len(game.validation) == 7
+    assert sorted([*game.retain, *game.pool.ravel(), *game.validation, *game.test]) == list(
+        range(60)
+    )

@@ -7,8 +7,10 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
+from scipy import special
 
 import jaxaudit as ja
+from jaxaudit.watch import Watch
 from tests import by_hand, tiny
 from tests.by_hand import RETAIN
 
@@ -136,7 +138,33 @@ def test_micro_batches_are_refused_for_batch_norm(key, job):
         ja.fit(key, normalised(), job.retain, replace(job.task, micro_batch=2))
 
 
-@pytest.mark.xfail(strict=True, reason="`fit` takes all that the filter matches for weights")
+def path_of_descent(key, steps, rate=0.3):
+    path = [by_hand.weights(by_hand.start())]
+    for batch in list(by_hand.batches(key, by_hand.RETAIN, steps))[:steps]:
+        path.append(path[-1] - rate * by_hand.gradient(path[-1], batch))
+    return path
+
+
+def test_a_watch_counts_through_fits_that_end_inside_an_epoch(key, job):
+    watch, path = Watch([0, 2, 5, 6]), path_of_descent(key, 5)
+    model = ja.fit(key, by_hand.start(), job.retain, job.task, steps=5, watch=watch)
+    last = ja.fit(key, model, job.retain, job.task, steps=1, watch=watch)
+    found = [by_hand.weights(m) for m in (model, *watch.models)]
+    np.testing.assert_allclose(
+        found, [*(path[i] for i in (5, 0, 2, 5)), by_hand.weights(last)], atol=1e-5
+    )
+
+
+def test_the_best_epoch_is_the_one_with_the_lowest_loss(key):
+    job = by_hand.job(optimizer=ja.Optimizer(1.0), epochs=12)
+    model = ja.fit(key, by_hand.start(), job.retain, job.task, best_on=job.forget)
+    ends = path_of_descent(key, 36, rate=1.0)[3::3]
+    x, y = np.c_[tiny.X[by_hand.FORGET], np.ones(6)], tiny.Y[by_hand.FORGET]
+    best = np.argmin([-special.log_softmax(x @ w, 1)[range(6), y].mean() for w in ends])
+    assert best < 11
+    np.testing.assert_allclose(by_hand.weights(model), ends[best], atol=1e-4)
+
+
 def test_a_trainable_layer_keeps_its_running_statistics_as_statistics(key, job):
     trained = ja.fit(key, normalised(), job.retain, job.task, trainable=nnx.PathContains(0))
     whole = ja.fit(key, normalised(), job.retain, job.task)

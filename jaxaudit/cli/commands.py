@@ -10,7 +10,8 @@ from jaxaudit.cli import process
 from jaxaudit.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxaudit.report import Report
+    from jaxaudit.recipes.loading import AnyRecipe
+    from jaxaudit.report import Plan, Report
 
 app = typer.Typer(
     help="Audit machine unlearning: many replicas, one valid lower bound on ε.",
@@ -18,19 +19,21 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+Source = Annotated[str, typer.Argument(help="A ready recipe, such as digits, or a YAML file.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key of the recipe."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, not the table.")]
 
 
 @app.command()
 def run(
-    recipe: Annotated[str, typer.Argument(help="A ready recipe, such as digits, or a YAML file.")],
+    recipe: Source,
     out: Annotated[
         Path | None, typer.Option(help="The audit folder.  [default: runs/RECIPE]")
     ] = None,
-    overrides: Annotated[
-        list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key of the recipe."),
-    ] = None,
+    overrides: Overrides = None,
     as_json: Json = False,
     shard: Annotated[
         str, typer.Option(metavar="I/N", help="Compute part I of N, counted from 0.")
@@ -48,16 +51,9 @@ def run(
 
     Example: jaxaudit run digits --out runs/digits --set seed=1
     """
-    from jaxaudit.recipes import load_recipe, run_recipe
-    from jaxaudit.recipes.loading import parse_yaml
+    from jaxaudit.recipes import run_recipe
 
-    settings = {}
-    for override in overrides or []:
-        key, equals, value = override.partition("=")
-        if not equals:
-            raise InputError(f"--set {override} has no value; write --set {override}=VALUE")
-        settings[key.strip()] = parse_yaml(value, f"the value of {key}")
-    loaded = load_recipe(recipe, settings)
+    loaded = _load(recipe, overrides)
     with process.stdout_to_stderr():
         process.configure_jax()
         speaks = process.join_hosts(distributed, coordinator, num_processes, process_id)
@@ -65,6 +61,21 @@ def run(
         result = run_recipe(loaded, out=folder, shard=shard, progress=speaks)
     if speaks:
         _show(result, as_json)
+
+
+@app.command()
+def plan(recipe: Source, overrides: Overrides = None, as_json: Json = False) -> None:
+    """Say what an audit would cost and could show, without training or downloading.
+
+    Example: jaxaudit plan cifar100 --set runs.evaluation=50
+    """
+    from jaxaudit.recipes import plan_recipe
+
+    loaded = _load(recipe, overrides)
+    with process.stdout_to_stderr():
+        process.configure_jax()
+        result = plan_recipe(loaded)
+    _show(result, as_json)
 
 
 @app.command()
@@ -80,5 +91,17 @@ def report(
     _show(load_report(folder), as_json)
 
 
-def _show(result: "Report", as_json: bool) -> None:
+def _load(recipe: str, overrides: list[str] | None) -> "AnyRecipe":
+    from jaxaudit.recipes.loading import load_recipe, parse_yaml
+
+    settings = {}
+    for override in overrides or []:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise InputError(f"--set {override} has no value; write --set {override}=VALUE")
+        settings[key.strip()] = parse_yaml(value, f"the value of {key}")
+    return load_recipe(recipe, settings)
+
+
+def _show(result: "Report | Plan", as_json: bool) -> None:
     typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)

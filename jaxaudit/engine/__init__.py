@@ -2,7 +2,7 @@
 
 from jaxaudit.engine.jaxprs import Traced, trace
 from jaxaudit.engine.layout import Compute, Layout, choose_layout
-from jaxaudit.engine.memory import compile_within_budget, is_out_of_memory
+from jaxaudit.engine.memory import compile_within_budget, device_bytes, is_out_of_memory
 from jaxaudit.engine.program import Program, Snapshot
 
 __all__ = [
@@ -13,6 +13,7 @@ __all__ = [
     "Traced",
     "choose_layout",
     "compile_within_budget",
+    "device_bytes",
     "is_out_of_memory",
     "trace",
 ]

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from jax.extend import core
+from jax.interpreters import partial_eval
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +22,8 @@ class Traced:
     replica: Any
     shared: Any
     output: Any
+    # Never batched with others, so that no replica's rounding depends on its place in a chunk.
+    alone: bool = False
 
     @functools.cached_property
     def digest(self) -> str:
@@ -34,6 +37,13 @@ class Traced:
     def flops(self) -> int:
         """Floating-point operations in matrix products and convolutions."""
         return sum(repeats * _flops(eqn) for eqn, repeats in equations(self.jaxpr))
+
+    def used_inputs(self) -> Any:
+        """For each leaf of `replica`, whether any output depends on it."""
+        body = opened(self.jaxpr)
+        _, used = partial_eval.dce_jaxpr(body, [True] * len(body.outvars))
+        leaves, tree = jax.tree.flatten((self.replica, self.shared))
+        return jax.tree.unflatten(tree, used[-len(leaves) :])[0]
 
 
 def trace(function: Callable[[Any, Any], Any], replica: Any, shared: Any) -> Traced:

@@ -1,6 +1,6 @@
 """Fits a layout to the memory that there is."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
@@ -20,10 +20,7 @@ def compile_within_budget(
     while True:
         with ThreadPoolExecutor() as pool:
             programs = list(pool.map(Program, functions, [layout] * len(functions)))
-        # While one program runs, an earlier one's outputs and last snapshot wait for the next.
-        outputs = max(jaxprs.count_bytes(function.output) for function in functions)
-        waiting = 2 * outputs * layout.width * layout.rounds
-        needed = waiting + max(program.device_bytes for program in programs)
+        needed = device_bytes(programs)
         budget = _default_budget(layout) if memory_gb is None else memory_gb * 1e9
         if needed <= budget:
             return dict(zip(functions, programs, strict=True))
@@ -34,6 +31,15 @@ def compile_within_budget(
             )
         # Memory is not linear in the replicas, so it is measured again.
         layout = layout.halved()
+
+
+def device_bytes(programs: Collection[Program]) -> int:
+    """The most that a device holds while `programs` run in turn."""
+    # While one program runs, an earlier one's outputs and last snapshot wait for the next.
+    waiting = max(
+        jaxprs.count_bytes(p.function.output) * p.layout.width * p.layout.rounds for p in programs
+    )
+    return 2 * waiting + max(program.device_bytes for program in programs)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -15,6 +15,8 @@ SEGMENT_SECONDS = 2.0
 _CPU_OPTIONS: dict[str, Any] = {
     # This pass drops optimisation barriers before fusion, which is what ours are there to stop.
     "xla_disable_hlo_passes": "cse_barrier_expander",
+    # Level 3 takes twice as long to compile and runs no faster.
+    "xla_backend_optimization_level": 2,
 }
 
 
@@ -80,7 +82,7 @@ class Program:
                 return segments.run_segment(jaxpr, [*own[1], *shared], own[0], start, stop)
 
             # Even a vmap of one replica would turn its convolutions into grouped ones.
-            width = layout.width if layout.width > 1 else None
+            width = layout.width if layout.width > 1 and not self.function.alone else None
             return jax.lax.map(one, (state, replicas), batch_size=width)
 
         split, copied = layout.split.spec, layout.copied.spec

@@ -9,7 +9,12 @@ import pydantic
 import yaml
 
 from jaxaudit.errors import InputError
-from jaxaudit.recipes.schema import Npz, Recipe, explain
+from jaxaudit.recipes.convex import ConvexRecipe
+from jaxaudit.recipes.schema import Recipe
+from jaxaudit.recipes.sections import explain
+from jaxaudit.recipes.sources import File
+
+AnyRecipe = Recipe | ConvexRecipe
 
 MAX_BYTES = 100_000
 _READY = Path(__file__).parent / "ready"
@@ -44,7 +49,7 @@ def ready_names() -> list[str]:
 
 def load_recipe(
     source: str | os.PathLike[str], overrides: Mapping[str, Any] | None = None
-) -> Recipe:
+) -> AnyRecipe:
     """Reads a ready recipe or a YAML file. `overrides` has dotted keys, as "runs.evaluation"."""
     path = _READY / f"{source}.yaml" if source in ready_names() else Path(source)
     try:
@@ -64,11 +69,11 @@ def load_recipe(
     for key, value in overrides.items():
         tree = _with(tree, key.split("."), value)
     try:
-        recipe = Recipe.model_validate(tree)
+        recipe = (ConvexRecipe if "loss" in tree else Recipe).model_validate(tree)
     except pydantic.ValidationError as error:
         raise InputError(explain(error)) from error
     # A path in the file starts at the file. One from an override starts at the working folder.
-    if isinstance(recipe.data, Npz) and not {"data", "data.path"} & overrides.keys():
+    if isinstance(recipe.data, File) and not {"data", "data.path"} & overrides.keys():
         data = recipe.data.model_copy(update={"path": path.parent / recipe.data.path.expanduser()})
         return recipe.model_copy(update={"data": data})
     return recipe

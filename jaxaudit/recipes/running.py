@@ -1,77 +1,84 @@
-"""A recipe to a call of `audit`."""
+"""A recipe to a call of `audit` or `plan`."""
 
 import os
+from dataclasses import replace
 from typing import Any
 
-import pydantic
-
+from jaxaudit import convex, hosts, planning, unlearning
+from jaxaudit.data import Data, tfds
+from jaxaudit.data.text import FORGET_SHARE
 from jaxaudit.errors import InputError
+from jaxaudit.game import DEFAULT_BATCHES, Pool
 from jaxaudit.pipeline import audit
-from jaxaudit.recipes.loading import load_recipe
-from jaxaudit.recipes.schema import Recipe, explain
-from jaxaudit.report import Report
-from jaxaudit.task import classifier
-from jaxaudit.unlearning import BUILT_IN, CONTROLS, Method
+from jaxaudit.recipes.convex import ConvexRecipe
+from jaxaudit.recipes.loading import AnyRecipe, load_recipe
+from jaxaudit.recipes.methods import build_methods
+from jaxaudit.recipes.schema import Recipe
+from jaxaudit.recipes.sources import Tfds
+from jaxaudit.report import Plan, Report
+from jaxaudit.store import Shard
+
+_SHARED_KEYS = ("runs", "seed", "delta", "confidence", "controls")
+_REPLICA_KEYS = ("pool", "predictor", "compute")
 
 
 def run_recipe(
-    recipe: Recipe | str | os.PathLike[str],
+    recipe: AnyRecipe | str | os.PathLike[str],
     *,
     out: str | os.PathLike[str],
     shard: str = "0/1",
     progress: bool = True,
 ) -> Report:
     """Runs a loaded recipe, a ready name or a YAML file. The other arguments are `audit`'s."""
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
-    methods = {
-        name: _method(name, settings or {})
-        for name, settings in recipe.methods.items()
-        if settings or not (name in CONTROLS and recipe.controls)
+    recipe = recipe if isinstance(recipe, AnyRecipe) else load_recipe(recipe)
+    arguments = _arguments(recipe)
+    arguments.update(out=out, recipe=recipe.model_dump(mode="json"))
+    if isinstance(recipe, ConvexRecipe):
+        if hosts.own_shard(Shard.parse(shard)) != Shard():
+            raise InputError("a convex audit takes seconds and has no parts; run it in one process")
+        return convex.audit(recipe.problem(), **arguments)
+    data = recipe.load_data()
+    return audit(recipe.task(data), data, shard=shard, progress=progress, **arguments)
+
+
+def plan_recipe(recipe: AnyRecipe | str | os.PathLike[str]) -> Plan:
+    """What `run_recipe` would cost and could show. Nothing is downloaded."""
+    recipe = recipe if isinstance(recipe, AnyRecipe) else load_recipe(recipe)
+    arguments = _arguments(recipe)
+    if isinstance(recipe, ConvexRecipe):
+        return convex.plan(recipe.problem(), **arguments)
+    source = recipe.data
+    if not isinstance(source, Tfds) or tfds.is_prepared(source.name, source.directory):
+        data = recipe.load_data()
+        return planning.plan(recipe.task(data), data, **arguments)
+    data, arguments["pool"] = _expected(recipe, source)
+    plan = planning.plan(recipe.task(data), data, **arguments)
+    note = f"{source.name} is not downloaded, so its sizes are those in data.expect."
+    return replace(plan, notes=(*plan.notes, note))
+
+
+def _arguments(recipe: AnyRecipe) -> dict[str, Any]:
+    if isinstance(recipe, ConvexRecipe):
+        methods = build_methods(recipe, convex.BUILT_IN, has_steps=False)
+        return {"methods": methods, **{key: getattr(recipe, key) for key in _SHARED_KEYS}}
+    methods = build_methods(recipe, unlearning.BUILT_IN, has_steps=True)
+    return {
+        "methods": methods,
+        **{key: getattr(recipe, key) for key in _SHARED_KEYS + _REPLICA_KEYS},
     }
-    data = recipe.data.load()
-    resolved = recipe.model_dump(mode="json")
-    resolved["methods"] = {name: method.settings for name, method in methods.items()}
-    task = classifier(
-        recipe.model.build(data),
-        optimizer=recipe.training.optimizer(),
-        epochs=recipe.training.epochs,
-        batch_size=recipe.training.batch_size,
-        weight_decay=recipe.training.weight_decay,
-        score=recipe.score,
-        precision=recipe.training.precision,
-        settings={"model": resolved["model"], "score": recipe.score, **resolved["training"]},
-    )
-    return audit(
-        task,
-        data,
-        methods=methods,
-        out=out,
-        pool=recipe.pool,
-        runs=recipe.runs,
-        seed=recipe.seed,
-        delta=recipe.delta,
-        confidence=recipe.confidence,
-        controls=recipe.controls,
-        compute=recipe.compute,
-        shard=shard,
-        progress=progress,
-        recipe=resolved,
-    )
 
 
-def _method(name: str, settings: dict[str, Any]) -> Method:
-    settings = dict(settings)
-    if name in CONTROLS:
-        raise InputError(f"{name!r} is a control; give it no settings, and set controls: true")
-    kind = settings.pop("kind", name)
-    if not isinstance(kind, str) or kind not in BUILT_IN:
+def _expected(recipe: Recipe, source: Tfds) -> tuple[Data, Pool]:
+    """Stand-in data, and a pool of the size that the real data would give."""
+    if source.expect is None:
         raise InputError(
-            f"unknown method {kind if isinstance(kind, str) else name!r}; "
-            f"give one of {', '.join(BUILT_IN)} as its name or its `kind`"
+            f"{source.name} is not downloaded and a plan downloads nothing; "
+            "give its train, test, shape and classes under data.expect"
         )
-    try:
-        return pydantic.validate_call(BUILT_IN[kind])(**settings)
-    except pydantic.ValidationError as error:
-        raise InputError(explain(error, f"methods.{name}.")) from error
-    except InputError as error:
-        raise InputError(f"methods.{name}.{error}") from error
+    sizes, pool = source.expect, recipe.pool
+    data = planning.stand_in(**sizes.model_dump(), per_position=recipe.model.kind == "lstm")
+    if pool.kind == "roles":
+        m = pool.batches or DEFAULT_BATCHES
+        size = max(1, int(FORGET_SHARE * sizes.train / m))
+        pool = replace(pool, kind="uniform", batches=m, batch_size=size)
+    return recipe.reduce(data), pool

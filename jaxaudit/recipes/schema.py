@@ -3,62 +3,49 @@
 import functools
 import math
 from collections.abc import Callable
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from dataclasses import fields
+from typing import Annotated, Literal
 
 import pydantic
 from flax import nnx
 from pydantic import Field, PositiveInt
 
 from jaxaudit import models
-from jaxaudit.data import Data, load_digits, load_npz
+from jaxaudit.data import Data, Reduction, Windows, by_roles, in_windows
 from jaxaudit.engine import Compute
-from jaxaudit.errors import InputError
-from jaxaudit.game import Pool
+from jaxaudit.errors import InputError, check_count
+from jaxaudit.game import DEFAULT_BATCHES, MAX_SEED, Pool
 from jaxaudit.optimizers import Optimizer
+from jaxaudit.recipes.sections import Common, Section
+from jaxaudit.recipes.sources import Source
 from jaxaudit.runs import Runs
+from jaxaudit.task import Task, classifier
 
 
-class _Section(pydantic.BaseModel):
-    model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-
-class Digits(_Section):
-    kind: Literal["digits"]
-
-    def load(self) -> Data:
-        return load_digits()
-
-
-class Npz(_Section):
-    kind: Literal["npz"]
-    path: Path
-
-    def load(self) -> Data:
-        return load_npz(self.path.expanduser())
-
-
-class MLP(_Section):
+class MLP(Section):
     kind: Literal["mlp"]
     hidden: tuple[PositiveInt, ...] = (128,)
 
     def build(self, data: Data) -> Callable[..., nnx.Module]:
         inputs = math.prod(data.examples.x.shape[1:])
-        return functools.partial(models.MLP, inputs, self.hidden, _classes(data))
+        return functools.partial(models.MLP, inputs, self.hidden, data.count_classes())
 
 
-class TinyNet(_Section):
+class TinyNet(Section):
     kind: Literal["tinynet"]
     widths: tuple[PositiveInt, ...] = (64, 128)
     groups: PositiveInt = 8
     epsilon: pydantic.PositiveFloat = 1e-6
+    fan: Literal["in", "out"] = "in"
 
     def build(self, data: Data) -> Callable[..., nnx.Module]:
-        sizes = data.examples.x.shape[-1], self.widths, _classes(data)
-        return functools.partial(models.TinyNet, *sizes, groups=self.groups, epsilon=self.epsilon)
+        sizes = data.examples.x.shape[-1], self.widths, data.count_classes()
+        return functools.partial(
+            models.TinyNet, *sizes, **self.model_dump(exclude={"kind", "widths"})
+        )
 
 
-class LSTM(_Section):
+class LSTM(Section):
     kind: Literal["lstm"]
     embedding: PositiveInt = 8
     hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (256, 256)
@@ -70,11 +57,11 @@ class LSTM(_Section):
                 f"an example is {tokens.dtype}{list(tokens.shape[1:])} from {tokens.min()}; "
                 "the lstm model needs a row of token numbers, counted from 0"
             )
-        vocabulary = max(_classes(data), int(tokens.max()) + 1)
+        vocabulary = max(data.count_classes(), int(tokens.max()) + 1)
         return functools.partial(models.CharLSTM, vocabulary, self.embedding, self.hidden)
 
 
-class Training(_Section):
+class Training(Section):
     epochs: int
     batch_size: int
     learning_rate: float
@@ -82,49 +69,43 @@ class Training(_Section):
     clip_norm: float | None = None
     rule: str = "sgd"
     weight_decay: float = 0.0
+    max_norm: float | None = None
+    keep_best: bool = False
+    init_seed: int | None = None
     precision: str = "float32"
 
-    def optimizer(self) -> Optimizer:
-        return Optimizer(self.learning_rate, self.schedule, self.clip_norm, self.rule)
 
-
-class Recipe(_Section):
-    data: Annotated[Digits | Npz, Field(discriminator="kind")]
+class Recipe(Common):
+    data: Source
+    text: Windows = Windows()
+    reduce: Reduction = Reduction()
+    pool: Pool = Pool()
     model: Annotated[MLP | TinyNet | LSTM, Field(discriminator="kind")]
     training: Training
     score: str = "log_odds"
-    pool: Pool = Pool()
-    methods: dict[str, dict[str, Any] | None] = {}
-    controls: bool = True
+    predictor: str = "auto"
     runs: Runs = Runs()
-    seed: int = 0
-    delta: float = 0.0
-    confidence: float = 0.95
     compute: Compute = Compute()
 
-    @pydantic.field_validator("methods", mode="before")
-    @classmethod
-    def _names_alone(cls, methods: Any) -> Any:
-        is_names = isinstance(methods, list) and all(isinstance(name, str) for name in methods)
-        return dict.fromkeys(methods) if is_names else methods
+    def load_data(self) -> Data:
+        loaded = self.data.load()
+        if isinstance(loaded, Data):
+            if self.text != Windows():
+                raise InputError("the key 'text' is set and the data is no text; remove the key")
+            return self.reduce(loaded)
+        if self.pool.kind != "roles":
+            return self.reduce(in_windows(loaded, self.text))
+        check_count("seed", self.seed, 0, MAX_SEED)
+        chunks = self.pool.batches or DEFAULT_BATCHES
+        return self.reduce(by_roles(loaded, self.text, chunks=chunks, seed=self.seed))
 
-
-def _classes(data: Data) -> int:
-    return int(data.examples.y.max()) + 1
-
-
-def explain(error: pydantic.ValidationError, prefix: str = "") -> str:
-    """One line for the first thing wrong. A misspelt key comes before the key that it lacks."""
-    unknown = ("extra_forbidden", "unexpected_keyword_argument")
-    problem = min(error.errors(), key=lambda found: found["type"] not in unknown)
-    path = [str(part) for part in problem["loc"]]
-    if path[:1] in (["data"], ["model"]):
-        del path[1:2]  # Pydantic puts the kind there.
-    key = prefix + ".".join(path)
-    if problem["type"] in unknown:
-        return f"unknown key {key!r}; remove it or correct its spelling (see docs/recipes.md)"
-    if problem["type"] == "missing":
-        return f"the key {key!r} is missing; add it"
-    if problem["type"] == "value_error":
-        return str(problem["ctx"]["error"])
-    return f"bad value for {key!r}: {problem['msg']}"
+    def task(self, data: Data) -> Task:
+        training = self.training.model_dump()
+        rule = {field.name: training.pop(field.name) for field in fields(Optimizer)}
+        return classifier(
+            self.model.build(data),
+            optimizer=Optimizer(**rule),
+            score=self.score,
+            settings={"model": self.model.model_dump(mode="json"), "score": self.score, **rule},
+            **training,
+        )

@@ -20,7 +20,7 @@ class Evidence:
 
     runs: np.ndarray  # [runs, 2]: phase and number.
     signs: np.ndarray  # [runs, m]
-    scores: np.ndarray  # [runs, views, m · batch size], in pool order.
+    scores: np.ndarray  # [runs, views, features], in pool order.
     utility: np.ndarray  # [runs, views, len(UTILITY)]
     diverged: np.ndarray  # [runs]
     diagnostics: np.ndarray  # [runs], with a named field for each.

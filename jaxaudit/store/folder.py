@@ -76,12 +76,14 @@ class Folder:
         chunks.write(*self._place(method), evidence)
 
     def write_report(self, report: dict[str, Any]) -> None:
-        """Saves the report, and records that the audit was read at this size."""
+        """Saves the report, and records that the audit was read at this size and in this way."""
         with _manifest_lock(self.path):
             current = Folder.open(self.path).manifest
-            if self.manifest.runs not in current.looks:
-                looks = [*current.looks, self.manifest.runs]
-                self._write_manifest(current.model_copy(update={"looks": looks}))
+            read = {
+                "looks": [*dict.fromkeys([*current.looks, self.manifest.runs])],
+                "predictors": [*dict.fromkeys([*current.predictors, self.manifest.predictor])],
+            }
+            self._write_manifest(current.model_copy(update=read))
             files.write_json(self.path / _REPORT, report)
 
     def _tidy(self, shard: Shard) -> None:
@@ -109,7 +111,9 @@ class Folder:
         """The directory of a method's chunks, and the mark that each must bear."""
         # A name is the user's text. The hash keeps apart names that a file system would confuse.
         name = f"{re.sub(r'[^A-Za-z0-9]+', '_', method)[:40]}-{files.fingerprint(method)[:8]}"
-        owner = files.fingerprint(self.fingerprint, method, self.manifest.methods[method])
+        owner = files.fingerprint(
+            self.fingerprint, method, self.manifest.methods[method].identity()
+        )
         return self.path / _SCORES / name, owner
 
 

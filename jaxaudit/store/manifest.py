@@ -3,12 +3,14 @@
 import importlib.metadata
 import json
 import platform
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import pydantic
 
 import jaxaudit
+from jaxaudit.certificate import Certificate
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.runs import Runs
 
@@ -21,6 +23,16 @@ Settings = dict[str, pydantic.JsonValue]
 def library_versions() -> dict[str, str]:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
     return {"jaxaudit": jaxaudit.__version__, "python": platform.python_version(), **versions}
+
+
+def as_stored(settings: Mapping[str, Any]) -> Settings:
+    """What `settings` will be once read back, where a tuple is a list."""
+    try:
+        return json.loads(json.dumps(dict(settings), allow_nan=False, default=lambda a: a.tolist()))
+    except (AttributeError, TypeError, ValueError) as error:
+        raise InputError(
+            f"the settings {settings} cannot be stored; use finite numbers, text, lists and dicts"
+        ) from error
 
 
 class Sizes(pydantic.BaseModel, frozen=True, extra="forbid"):
@@ -42,15 +54,33 @@ class Identity(pydantic.BaseModel, frozen=True, extra="forbid"):
     task: Settings
 
 
+class Entry(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """One method."""
+
+    settings: Settings
+    certificate: Certificate | None = None
+    caveat: str | None = None
+    steps: tuple[int, ...] = ()
+    diagnostics: dict[str, float] = {}  # Those that are the same in every run.
+
+    def identity(self) -> Settings:
+        """What may not change once runs are stored."""
+        claims = self.model_dump(mode="json", include={"certificate", "steps"})
+        return {**self.settings, **{f"the method's {key}": claims[key] for key in claims}}
+
+
 class Manifest(pydantic.BaseModel, frozen=True, extra="forbid"):
     format: int = FORMAT
+    protocol: Literal["replicas", "convex"] = "replicas"
     identity: Identity
-    methods: dict[str, Settings]
+    methods: dict[str, Entry]
     runs: Runs
     delta: float
     confidence: float
+    predictor: str = "auto"
     recipe: Settings | None = None
     looks: list[Runs] = []  # Every size at which a report was made.
+    predictors: list[str] = []  # Every predictor with which one was made.
     versions: list[dict[str, str]]  # Every set of libraries that opened the folder to write.
 
 
@@ -83,8 +113,8 @@ def merge(stored: Manifest, request: Manifest, where: Path) -> Manifest:
             f"{where} holds another audit: {', '.join(changes)}; "
             "undo the change or use another folder"
         )
-    for name, settings in request.methods.items():
-        if changes := _differences(stored.methods.get(name, settings), settings):
+    for name, entry in request.methods.items():
+        if changes := _differences(stored.methods.get(name, entry).identity(), entry.identity()):
             raise InputError(
                 f"{where} holds another method {name!r}: {', '.join(changes)}; "
                 "undo the change, give the method a new name or use another folder"
@@ -94,6 +124,7 @@ def merge(stored: Manifest, request: Manifest, where: Path) -> Manifest:
         update={
             "methods": stored.methods | request.methods,
             "looks": stored.looks,
+            "predictors": stored.predictors,
             "versions": stored.versions + new_versions,
         }
     )

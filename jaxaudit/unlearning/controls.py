@@ -4,13 +4,11 @@ import jax
 from flax import nnx
 
 from jaxaudit.job import Job
-from jaxaudit.training import fit
-from jaxaudit.unlearning.method import Diagnostics, Method
+from jaxaudit.unlearning.method import Diagnostics, Method, learn
 
 
 def _train_on_retain(key: jax.Array, job: Job) -> nnx.Module:
-    init_key, fit_key = jax.random.split(key)
-    return fit(fit_key, job.task.init(init_key), job.retain, job.task)
+    return learn(key, job.retain, job)
 
 
 def _release(key: jax.Array, model: nnx.Module, job: Job) -> tuple[nnx.Module, Diagnostics]:

@@ -1,6 +1,7 @@
 """Gradient heuristics. None has a certificate, and each ends in descent on the retain set."""
 
 from dataclasses import asdict, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,9 +10,10 @@ from flax import nnx
 
 from jaxaudit.errors import check_amount, check_count
 from jaxaudit.job import Job
+from jaxaudit.objective import Weights
 from jaxaudit.optimizers import Optimizer
-from jaxaudit.training import Step, Weights, fit
-from jaxaudit.unlearning.method import Method, Shorthand, as_method
+from jaxaudit.training import Step, fit
+from jaxaudit.unlearning.method import Diagnostics, Method, Shorthand
 
 
 def finetune(
@@ -51,6 +53,7 @@ def ascent(
             epochs=ascent_epochs,
             optimizer=replace(optimizer, learning_rate=ascent_rate, schedule="constant"),
             direction=lambda step: optax.tree.scale(-1, step.gradient),
+            watch=job.watch,
         )
 
     return _then_descend(
@@ -103,6 +106,7 @@ def interleaved(
             epochs=mixed_epochs,
             optimizer=replace(optimizer, learning_rate=mixed_rate, schedule="constant"),
             direction=direction,
+            watch=job.watch,
         )
 
     return _then_descend(
@@ -122,9 +126,12 @@ def _then_descend(
 ) -> Method:
     check_count("epochs", epochs, 0)
 
-    def unlearn(key: jax.Array, model: nnx.Module, job: Job) -> nnx.Module:
+    def unlearn(key: jax.Array, model: nnx.Module, job: Job) -> tuple[nnx.Module, Diagnostics]:
         first_key, descent_key = jax.random.split(key)
         model = first(first_key, model, job)
-        return fit(descent_key, model, job.retain, job.task, epochs=epochs, optimizer=optimizer)
+        options: dict[str, Any] = {"epochs": epochs, "optimizer": optimizer, "watch": job.watch}
+        return fit(descent_key, model, job.retain, job.task, **options), {}
 
-    return as_method(unlearn, {"kind": kind, **settings, "epochs": epochs, **asdict(optimizer)})
+    return Method(
+        unlearn, settings={"kind": kind, **settings, "epochs": epochs, **asdict(optimizer)}
+    )

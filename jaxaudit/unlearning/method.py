@@ -1,25 +1,47 @@
 """What an unlearning method is."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 from flax import nnx
 
+from jaxaudit.certificate import Certificate
+from jaxaudit.data import Subset
+from jaxaudit.errors import InputError, check_count
 from jaxaudit.job import Job
+from jaxaudit.task import Task
 from jaxaudit.training import fit
+from jaxaudit.weights import project
 
-Diagnostics = Mapping[str, jax.Array]  # Scalars to report. The attack never sees them.
+MAX_STEPS = 100
+
+Diagnostics = Mapping[str, jax.Array | float]  # Scalars to report. The attack never sees them.
 Train = Callable[[jax.Array, Job], Any]
 Unlearn = Callable[[jax.Array, Any, Job], tuple[nnx.Module, Diagnostics]]
 Shorthand = Callable[[jax.Array, nnx.Module, Job], nnx.Module]
 
 
-def train_on_all(key: jax.Array, job: Job) -> nnx.Module:
-    """The task's training, on the retain set and the secret's batches."""
+def learn(key: jax.Array, examples: Subset, job: Job) -> nnx.Module:
+    """The task's training of a fresh model."""
     init_key, fit_key = jax.random.split(key)
-    return fit(fit_key, job.task.init(init_key), job.retain + job.forget, job.task)
+    task, radius = job.task, job.task.max_norm
+    if task.keep_best and job.validation is None:
+        raise InputError("keep_best needs validation examples; set pool.validation")
+    return fit(
+        fit_key,
+        task.init(init_key),
+        examples,
+        task,
+        after_step=lambda key, weights: weights if radius is None else project(weights, radius),
+        best_on=job.validation if task.keep_best else None,
+    )
+
+
+def train_on_all(key: jax.Array, job: Job) -> nnx.Module:
+    return learn(key, job.retain + job.forget, job)
 
 
 @dataclass(frozen=True)
@@ -32,15 +54,61 @@ class Method:
             the trained replicas.
         settings: JSON values that stand for both functions when an audit resumes, such as
             `{"version": 2}`. By default their traced computation does.
+        certificate: what the method claims of its final model, if anything.
+        caveat: a sentence for the report, such as why there is no certificate.
+        steps: unlearning steps to audit as well as the final model, in rising order.
     """
 
     unlearn: Unlearn
     train: Train = train_on_all
     settings: Mapping[str, Any] | None = None
+    certificate: Certificate | None = None
+    caveat: str | None = None
+    steps: tuple[int, ...] = ()
+
+    def __post_init__(self) -> None:
+        for step in self.steps:
+            check_count("a step", step, 0)
+        if len(self.steps) > MAX_STEPS or any(a >= b for a, b in itertools.pairwise(self.steps)):
+            raise InputError(f"steps must rise, and there may be at most {MAX_STEPS} of them")
 
 
-def as_method(method: Method | Shorthand, settings: Mapping[str, Any] | None = None) -> Method:
-    """Expands the shorthand `(key, model, job) → model`."""
+@dataclass(frozen=True)
+class Context:
+    """What is the same for every secret, and so may decide a method's noise.
+
+    Attributes:
+        task: what is learned.
+        retain_count: examples in the retain set.
+        forget_count: examples that every run forgets.
+        pilot: runs `(key, job) → {name: number}` once, on a job with nothing to forget.
+    """
+
+    task: Task
+    retain_count: int
+    forget_count: int
+    pilot: Callable[[Callable[[jax.Array, Job], Diagnostics]], dict[str, float]]
+
+
+@dataclass(frozen=True)
+class Uncalibrated:
+    """A method that takes shape once the audit's sizes are known."""
+
+    calibrate: Callable[[Context], Method]
+
+
+AnyMethod = Method | Uncalibrated | Shorthand
+
+
+def as_method(method: AnyMethod, context: Context) -> Method:
+    """Calibrates a method, or expands the shorthand `(key, model, job) → model`."""
     if isinstance(method, Method):
         return method
-    return Method(lambda key, model, job: (method(key, model, job), {}), settings=settings)
+    if isinstance(method, Uncalibrated):
+        return method.calibrate(context)
+    return Method(lambda key, model, job: (method(key, model, job), {}))
+
+
+def at_steps(method: AnyMethod, steps: Sequence[int]) -> Uncalibrated:
+    """`method`, audited after each of `steps` as well as at its end, in the same pass."""
+    return Uncalibrated(lambda context: replace(as_method(method, context), steps=tuple(steps)))

@@ -73,7 +73,6 @@ def test_a_bad_file_is_refused(load, text, message):
         load(text)
 
 
-@pytest.mark.xfail(strict=True, reason="`explain` drops a kind that a lone model does not have")
 def test_a_wrong_key_of_the_model_is_named_in_full(load):
     with pytest.raises(InputError, match=r"unknown key 'model\.hiden'"):
         load(TEXT, {"model.hiden": [4]})

@@ -5,11 +5,9 @@ import itertools
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import jaxaudit as ja
-from jaxaudit.unlearning import BUILT_IN, CONTROLS
-from tests import by_hand, tiny
+from tests import by_hand
 from tests.by_hand import BATCH, FORGET, RETAIN
 
 
@@ -47,22 +45,3 @@ def test_interleaved_mixes_in_forget_batches_that_cycle(plain_steps):
 
     settings = {"mixed_epochs": 3, "mixed_rate": 0.2, "forget_weight": 0.5, "epochs": 2}
     assert_unlearns_as(ja.interleaved(plain_steps=plain_steps, **settings), mix)
-
-
-@pytest.mark.parametrize("name", [*CONTROLS, "finetune", "ascent", "interleaved"])
-def test_an_example_that_was_never_trained_on_has_no_effect(name):
-    method = CONTROLS.get(name) or BUILT_IN[name]()
-
-    @jax.jit
-    def release(x):
-        job = by_hand.job(x, model=lambda rngs: nnx.Linear(5, 3, rngs=rngs))
-        return method.unlearn(jax.random.key(0), method.train(jax.random.key(1), job), job)[0]
-
-    def is_unmoved_by(rows):
-        poisoned = tiny.X.copy()
-        poisoned[rows] = np.nan
-        return np.array_equal(*(by_hand.weights(release(x)) for x in (poisoned, tiny.X)))
-
-    assert is_unmoved_by(np.setdiff1d(range(60), [*RETAIN, *FORGET]))
-    assert is_unmoved_by(FORGET) == (name == "retrain")
-    assert not is_unmoved_by(RETAIN[-1])

@@ -1,0 +1,18 @@
+"""Convex unlearning: exact training, noisy parameters, and an audit against the reference."""
+
+from jaxaudit.convex.losses import Cubic, Logistic, Squared
+from jaxaudit.convex.methods import BUILT_IN, Problem, Release, newton_step, output_perturbation
+from jaxaudit.convex.pipeline import audit, plan
+
+__all__ = [
+    "BUILT_IN",
+    "Cubic",
+    "Logistic",
+    "Problem",
+    "Release",
+    "Squared",
+    "audit",
+    "newton_step",
+    "output_perturbation",
+    "plan",
+]

@@ -1,0 +1,29 @@
+"""The rows of an audit: the controls, then the user's methods."""
+
+from collections.abc import Mapping
+from typing import TypeVar
+
+from jaxaudit.errors import InputError
+
+_MAX_NAME = 100
+
+Row = TypeVar("Row")
+
+
+def with_controls(
+    methods: Mapping[str, Row], controls: Mapping[str, Row], wanted: bool
+) -> dict[str, Row]:
+    if not isinstance(methods, Mapping):
+        raise InputError(
+            f"methods is a {type(methods).__name__}; give each a name, as in {{'mine': method}}"
+        )
+    for name in methods:
+        if name in controls:
+            raise InputError(f"{name!r} is a control, added by itself; drop or rename the method")
+        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_NAME):
+            raise InputError(
+                f"a method is named {name!r}; use 1 to {_MAX_NAME} printable characters"
+            )
+    if not methods and not wanted:
+        raise InputError("there is nothing to audit; give a method or leave the controls on")
+    return {**controls, **methods} if wanted else dict(methods)

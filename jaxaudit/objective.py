@@ -1,0 +1,107 @@
+"""A model's loss and gradient on any number of examples, a micro-batch at a time."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+
+from jaxaudit.data import Examples, Subset
+from jaxaudit.errors import InputError
+from jaxaudit.task import Measure, Task
+
+Weights = nnx.State
+State = nnx.State  # All else in a model: frozen weights, running statistics, dropout keys.
+
+# In evaluation mode, where examples do not interact.
+_MAX_AT_ONCE = 1024
+
+
+def gradient(
+    task: Task, graph: nnx.GraphDef, weights: Weights, state: State, batch: Subset
+) -> tuple[Weights, State]:
+    """The gradient of the mean loss with weight decay, and the state after the forward pass."""
+    paths = set(nnx.to_flat_state(state).paths)
+
+    def loss(weights: Weights, state: State, rows: jax.Array, share: Any) -> tuple[Any, State]:
+        x, y = _take(batch, rows)
+        low_weights, x = _cast((weights, x), task.precision)
+        model = nnx.merge(graph, low_weights, state, copy=True)
+        losses = task.loss(model(x).astype(jnp.float32), y)
+        return (share * losses).sum(), nnx.split(model, lambda path, _: path in paths, ...)[1]
+
+    def accumulate(carry: tuple[Weights, State], part: Any) -> tuple[Any, None]:
+        more, state = jax.grad(loss, has_aux=True)(weights, carry[1], *part)
+        return (optax.tree.add(carry[0], more), state), None
+
+    at_once = task.micro_batch or len(batch)
+    if len(batch) <= at_once:
+        total, state = jax.grad(loss, has_aux=True)(weights, state, batch.rows, 1 / len(batch))
+    else:
+        blocks = _blocks(batch, at_once)
+        shares = (jnp.arange(blocks.size).reshape(blocks.shape) < len(batch)) / len(batch)
+        start = optax.tree.zeros_like(weights), state
+        (total, state), _ = jax.lax.scan(accumulate, start, (blocks, shares))
+    if task.weight_decay:
+        total = optax.tree.add_scale(total, task.weight_decay, weights)
+    return total, state
+
+
+def gradient_function(task: Task, model: nnx.Module) -> Callable[[Weights, Subset], Weights]:
+    """The gradient as a pure function of `model`'s parameters, in evaluation mode."""
+    graph, whole = nnx.split(in_evaluation_mode(model))
+    state = nnx.filter_state(whole, nnx.Not(nnx.Param))
+    task = replace(task, micro_batch=_at_once(task))
+    return lambda weights, examples: gradient(task, graph, weights, state, examples)[0]
+
+
+def measure(
+    task: Task, model: nnx.Module, examples: Subset, measures: Sequence[Measure]
+) -> list[jax.Array]:
+    """Each measure of every example, [examples], in evaluation mode and float32."""
+    graph, state = nnx.split(in_evaluation_mode(model))
+
+    def of_block(rows: jax.Array) -> list[jax.Array]:
+        x, y = _take(examples, rows)
+        outputs = nnx.merge(graph, state, copy=True)(x).astype(jnp.float32)
+        return [measure(outputs, y) for measure in measures]
+
+    values = jax.lax.map(of_block, _blocks(examples, _at_once(task)))
+    return [value.ravel()[: len(examples)] for value in values]
+
+
+def check_micro_batches(task: Task, model: nnx.Module, batch_size: int) -> None:
+    if batch_size > (task.micro_batch or batch_size) and nnx.state(model, nnx.BatchStat):
+        raise InputError("micro-batches would change BatchNorm's statistics; unset micro_batch")
+
+
+def in_evaluation_mode(model: nnx.Module) -> nnx.Module:
+    model = nnx.clone(model)
+    model.eval()
+    return model
+
+
+def _at_once(task: Task) -> int:
+    return task.micro_batch or min(task.batch_size, _MAX_AT_ONCE)
+
+
+def _blocks(examples: Subset, most: int) -> jax.Array:
+    """Rows [blocks, at most `most`], padded from the start as little as may be."""
+    count = math.ceil(len(examples) / most)
+    return jnp.resize(examples.rows, (count, math.ceil(len(examples) / count)))
+
+
+def _take(examples: Subset, rows: jax.Array) -> Examples:
+    return jax.tree.map(
+        lambda array: jnp.asarray(array).at[rows].get(mode="promise_in_bounds"), examples.source
+    )
+
+
+def _cast(tree: Any, dtype: str) -> Any:
+    return jax.tree.map(
+        lambda array: array.astype(dtype) if array.dtype == jnp.float32 else array, tree
+    )

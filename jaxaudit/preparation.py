@@ -1,0 +1,60 @@
+"""Everything that is settled, and can be refused, before any run is trained."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxaudit import engine
+from jaxaudit.data import Data
+from jaxaudit.engine import Compute, Traced
+from jaxaudit.errors import InputError
+from jaxaudit.game import Game
+from jaxaudit.names import with_controls
+from jaxaudit.stages import Shared, Stages, check_task, share, trace_methods, trace_pilot, tuned
+from jaxaudit.task import Task
+from jaxaudit.unlearning import CONTROLS, AnyMethod, Context, Method, as_method
+
+# Evaluates a traced pilot.
+Pilot = Callable[[Traced, Shared], Mapping[str, Any]]
+
+
+def run_pilot(function: Traced, shared: Shared) -> Mapping[str, Any]:
+    program = engine.Program(function, engine.choose_layout([function], 1, Compute()))
+    return jax.tree.map(lambda array: array[0], program.run(np.zeros(1, np.uint32), shared))
+
+
+def prepare(
+    task: Task,
+    data: Data,
+    game: Game,
+    methods: Mapping[str, AnyMethod],
+    *,
+    controls: bool,
+    compute: Compute,
+    pilot: Pilot = run_pilot,
+) -> tuple[dict[str, Method], dict[str, Stages]]:
+    """The controls and `methods`, calibrated, and their traced stages."""
+    every_method = with_controls(methods, CONTROLS, controls)
+    check_task(task, data)
+    task, shared = tuned(task, data, compute), share(data, game)
+    known: dict[str, Mapping[str, Any]] = {}
+
+    def run_once(function: Any) -> dict[str, float]:
+        traced = trace_pilot(task, function, shared)
+        if traced.digest not in known:
+            known[traced.digest] = pilot(traced, shared)
+        return {name: float(value) for name, value in known[traced.digest].items()}
+
+    batches, batch_size = game.pool.shape
+    context = Context(task, len(game.retain), batches // 2 * batch_size, run_once)
+    ready = {name: _calibrated(name, method, context) for name, method in every_method.items()}
+    return ready, trace_methods(task, ready, data, game)
+
+
+def _calibrated(name: str, method: AnyMethod, context: Context) -> Method:
+    try:
+        return as_method(method, context)
+    except InputError as error:
+        raise InputError(f"method {name!r}: {error}") from error

@@ -1,0 +1,79 @@
+"""The keys of a convex recipe, which has a `loss` in place of a model and its training."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from jaxaudit import convex
+from jaxaudit.convex import synthetic
+from jaxaudit.convex.losses import Loss
+from jaxaudit.convex.pipeline import DEFAULT_RUNS
+from jaxaudit.data import Examples
+from jaxaudit.errors import check_count
+from jaxaudit.game import MAX_SEED
+from jaxaudit.recipes.sections import Common, Section
+from jaxaudit.runs import Runs
+
+_Count = Annotated[int, Field(ge=1, le=1_000_000)]
+
+
+class _Synthetic(Section):
+    dimension: Annotated[int, Field(ge=1, le=200)]
+    retain: _Count
+    forget: _Count
+
+
+class TwoPoints(_Synthetic):
+    kind: Literal["two_points"]
+    retain_at: float
+    forget_at: float
+
+    def draw(self, seed: int) -> tuple[Examples, Examples]:
+        return synthetic.two_points(**self.model_dump(exclude={"kind"}))
+
+
+class TwoDirections(_Synthetic):
+    kind: Literal["two_directions"]
+    forget_scale: float
+    binary: bool = False
+
+    def draw(self, seed: int) -> tuple[Examples, Examples]:
+        return synthetic.two_directions(seed, **self.model_dump(exclude={"kind"}))
+
+
+class Outliers(_Synthetic):
+    kind: Literal["outliers"]
+    forget_at: float
+
+    def draw(self, seed: int) -> tuple[Examples, Examples]:
+        return synthetic.outliers(seed, **self.model_dump(exclude={"kind"}))
+
+
+class Linear(Section):
+    kind: Literal["logistic", "squared"]
+    ridge: float
+    free_intercept: bool = False
+
+    def build(self) -> Loss:
+        loss = convex.Logistic if self.kind == "logistic" else convex.Squared
+        return loss(self.ridge, self.free_intercept)
+
+
+class Cubic(Section):
+    kind: Literal["cubic"]
+    ridge: float
+    cubic: float
+    radius: float
+
+    def build(self) -> Loss:
+        return convex.Cubic(self.ridge, self.cubic, self.radius)
+
+
+class ConvexRecipe(Common):
+    data: Annotated[TwoPoints | TwoDirections | Outliers, Field(discriminator="kind")]
+    loss: Annotated[Linear | Cubic, Field(discriminator="kind")]
+    runs: Runs = DEFAULT_RUNS
+
+    def problem(self) -> convex.Problem:
+        check_count("seed", self.seed, 0, MAX_SEED)
+        return convex.Problem(self.loss.build(), *self.data.draw(self.seed))

@@ -1,0 +1,71 @@
+"""What an audit would cost and could show."""
+
+import datetime
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from jaxaudit.certificate import Certificate
+from jaxaudit.report.terminal import describe, page, rounded_down
+from jaxaudit.runs import Runs
+
+
+@dataclass(frozen=True)
+class Prospect:
+    method: str
+    delta: float
+    ceiling: float
+    certificate: Certificate | None
+    refutable: bool | None  # Whether the certificate lies below the ceiling.
+    caveat: str | None
+
+    @classmethod
+    def of(
+        cls,
+        method: str,
+        delta: float,
+        ceiling: float,
+        claim: Certificate | None,
+        caveat: str | None,
+    ) -> "Prospect":
+        refutable = None if claim is None else claim.epsilon < ceiling
+        return cls(method, delta, ceiling, claim, refutable, caveat)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Time and memory are estimates, for this process's devices and an empty folder."""
+
+    methods: tuple[Prospect, ...]
+    runs: Runs
+    batches: int
+    batch_size: int
+    trainings: int
+    seconds: float
+    memory_gb: float  # The arrays on each device.
+    devices: str
+    notes: tuple[str, ...] = ()
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        heading = (
+            f"{self.batches:,} forget batches of {self.batch_size:,}, {self.runs.calibration:,} "
+            f"calibration and {self.runs.evaluation:,} evaluation runs"
+        )
+        rows = [
+            {
+                "method": row.method,
+                "ceiling": rounded_down(row.ceiling),
+                "certified ε, δ": describe(row.certificate),
+                "can be refuted": {None: "", True: "yes", False: "no"}[row.refutable],
+            }
+            for row in self.methods
+        ]
+        cost = (
+            f"It trains {self.trainings:,} models. Going by a short trial, it takes about "
+            f"{datetime.timedelta(seconds=round(self.seconds))} on {self.devices}, with "
+            f"{self.memory_gb:.2g} GB of arrays on each."
+        )
+        caveats = [f"{row.method}: {row.caveat}" for row in self.methods if row.caveat]
+        return page(heading, rows, [cost, *caveats, *self.notes])

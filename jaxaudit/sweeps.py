@@ -1,0 +1,27 @@
+"""One method at many settings. They share the trained replicas."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from jaxaudit.errors import InputError
+
+MAX_POINTS = 1000
+
+Built = TypeVar("Built")
+
+
+def sweep(name: str, factory: Callable[..., Built], /, **grid: Sequence[Any]) -> dict[str, Built]:
+    """`factory(**settings)` at every combination of `grid`, named as "name[epochs=2]"."""
+    for key, values in grid.items():
+        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+            raise InputError(f"the sweep of {name!r} has no list for {key}; give one of values")
+    if math.prod(map(len, grid.values())) > MAX_POINTS:
+        raise InputError(f"the sweep of {name!r} has over {MAX_POINTS:,} points; list fewer values")
+    points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+    return {_label(name, point): factory(**point) for point in points}
+
+
+def _label(name: str, point: dict[str, Any]) -> str:
+    return f"{name}[{','.join(f'{key}={v}' for key, v in point.items())}]" if point else name

@@ -1,0 +1,183 @@
+"""Rewind-to-delete (Mu and Klabjan, arXiv 2409.09778)."""
+
+import decimal
+import functools
+import math
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+
+from jaxaudit import gaussian
+from jaxaudit.certificate import Certificate
+from jaxaudit.errors import InputError, check_count, check_positive
+from jaxaudit.job import Job
+from jaxaudit.objective import gradient_function
+from jaxaudit.optimizers import Optimizer
+from jaxaudit.training import fit
+from jaxaudit.unlearning.method import (
+    Context,
+    Diagnostics,
+    Method,
+    Uncalibrated,
+    train_on_all,
+)
+from jaxaudit.watch import Watch
+from jaxaudit.weights import add_noise, map_weights
+
+_PROBES, _PROBE_SIGMA = 100, 0.01
+_MAX_SIGMA = 1e30  # More would overflow float32.
+
+
+def rewind(
+    *,
+    epsilon: float | None,
+    delta: float = 1e-3,
+    rewind_steps: int = 5,
+    smoothness: float | None = None,
+    gradient_bound: float | None = None,
+) -> Uncalibrated:
+    """Goes back `rewind_steps` steps, takes them again on the retain set, and adds noise.
+
+    The task must be full-batch descent at a constant rate. Without `epsilon` there is no noise.
+    A constant that is left out is estimated once, on the retain set alone. Nothing here proves
+    the constants, so the certificate is nominal.
+    """
+    check_count("rewind_steps", rewind_steps, 1)
+    named = {"smoothness": smoothness, "gradient_bound": gradient_bound}
+    given = {name: check_positive(name, v) for name, v in named.items() if v is not None}
+    if epsilon is not None:
+        gaussian.check_target(epsilon, delta)
+
+    def calibrate(context: Context) -> Method:
+        rate = _learning_rate(context, rewind_steps)
+        settings = {
+            "kind": "rewind",
+            "epsilon": epsilon,
+            "delta": delta,
+            "rewind_steps": rewind_steps,
+        }
+        train = functools.partial(_train_until_checkpoint, rewind_steps)
+        if epsilon is None:
+            return Method(functools.partial(_unlearn, rewind_steps, 0.0), train, settings)
+
+        constants = given
+        if len(given) < 2:
+            found = context.pilot(functools.partial(_estimate, rewind_steps))
+            constants = {name: _rounded_up(name, value) for name, value in found.items()} | given
+        sizes: dict[str, Any] = {
+            "retained": context.retain_count,
+            "forgotten": context.forget_count,
+        }
+        shift = sensitivity(context.task.epochs, rewind_steps, rate, **sizes, **constants)
+        sigma = gaussian.least_sigma(shift, epsilon, delta)
+        if sigma > _MAX_SIGMA:
+            raise InputError(
+                f"with {constants} it needs noise beyond float32; "
+                "rewind more steps or lower the learning rate"
+            )
+        unmet = _unmet_condition(context, rate, constants["smoothness"])
+        return Method(
+            functools.partial(_unlearn, rewind_steps, sigma),
+            train,
+            settings | constants,
+            certificate=None if unmet else Certificate(epsilon, delta, nominal=True),
+            caveat=unmet and f"No certificate: {unmet}.",
+        )
+
+    return Uncalibrated(calibrate)
+
+
+def sensitivity(
+    steps: int,
+    rewind_steps: int,
+    rate: float,
+    *,
+    retained: int,
+    forgotten: int,
+    smoothness: float,
+    gradient_bound: float,
+) -> float:
+    """How far the unlearned weights can be from the retrained ones."""
+    count = retained + forgotten
+    log_before = (steps - rewind_steps) * math.log1p(rate * smoothness * count / retained)
+    log_growth = log_before + rewind_steps * math.log1p(rate * smoothness)
+    if log_growth > 700:
+        return math.inf
+    growth = math.exp(log_growth) * -math.expm1(-log_before)
+    return 2 * forgotten * gradient_bound * growth / (smoothness * count)
+
+
+def _learning_rate(context: Context, rewind_steps: int) -> float:
+    task = context.task
+    rule = task.optimizer
+    if not (
+        isinstance(rule, Optimizer)
+        and rule == Optimizer(rule.learning_rate)
+        and task.batch_size >= context.retain_count + context.forget_count
+        and task.max_norm is None
+        and not task.keep_best
+    ):
+        raise InputError(
+            "rewinding needs plain full-batch descent; train with Optimizer(learning_rate) alone "
+            f"and a batch_size of at least {context.retain_count + context.forget_count:,}"
+        )
+    check_count("rewind_steps", rewind_steps, 1, task.epochs - 1)
+    return rule.learning_rate
+
+
+def _unmet_condition(context: Context, rate: float, smoothness: float) -> str | None:
+    model = nnx.eval_shape(lambda: context.task.init(jax.random.key(0)))
+    if nnx.state(model, nnx.Not(nnx.Param)):
+        return "with running statistics or dropout, the steps are not plain gradient descent"
+    highest = min(1, (1 + context.forget_count / context.retain_count) / 2) / smoothness
+    if rate > highest:
+        return f"at smoothness {smoothness:g} the learning rate may be at most {highest:.3g}"
+    return None
+
+
+def _train_until_checkpoint(rewind_steps: int, key: jax.Array, job: Job) -> nnx.Module:
+    """The steps after the checkpoint would be thrown away, so they are never taken."""
+    shorter = replace(job.task, epochs=job.task.epochs - rewind_steps)
+    return train_on_all(key, replace(job, task=shorter))
+
+
+def _unlearn(
+    steps: int, sigma: float, key: jax.Array, checkpoint: nnx.Module, job: Job
+) -> tuple[nnx.Module, Diagnostics]:
+    fit_key, noise_key = jax.random.split(key)
+    model = fit(fit_key, checkpoint, job.retain, job.task, steps=steps, watch=job.watch)
+    return map_weights(lambda w: add_noise(noise_key, w, sigma), model), {"sigma": sigma}
+
+
+def _estimate(rewind_steps: int, key: jax.Array, job: Job) -> Diagnostics:
+    """Local estimates for the mean loss, around the last steps of a retrained model."""
+    init_key, fit_key, probe_key = jax.random.split(key, 3)
+    watch = Watch(range(job.task.epochs - rewind_steps, job.task.epochs))
+    model = fit(fit_key, job.task.init(init_key), job.retain, job.task, watch=watch)
+    gradient, weights = gradient_function(job.task, model), nnx.state(model, nnx.Param)
+    here = gradient(weights, job.retain)
+
+    def slope(key: jax.Array) -> jax.Array:
+        there = add_noise(key, weights, _PROBE_SIGMA)
+        change = optax.tree.sub(gradient(there, job.retain), here)
+        return optax.tree.norm(change) / optax.tree.norm(optax.tree.sub(there, weights))
+
+    path = [nnx.state(earlier, nnx.Param) for earlier in watch.models]
+    stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *path)
+    return {
+        "smoothness": jax.lax.map(slope, jax.random.split(probe_key, _PROBES)).max(),
+        "gradient_bound": jax.lax.map(
+            lambda weights: optax.tree.norm(gradient(weights, job.retain)), stacked
+        ).max(),
+    }
+
+
+def _rounded_up(name: str, value: float) -> float:
+    """To two digits, so that every host and every restart arrives at the same noise."""
+    if not 0 < value < math.inf:
+        raise InputError(f"the estimate of {name} is {value}; lower the learning rate or give it")
+    return float(decimal.Context(2, decimal.ROUND_CEILING).create_decimal(value))

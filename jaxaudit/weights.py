@@ -1,0 +1,33 @@
+"""A model's parameters as one vector: projection and noise."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from flax import nnx
+from jax.flatten_util import ravel_pytree
+
+from jaxaudit.objective import Weights
+
+
+def project(weights: Weights, radius: float) -> Weights:
+    """The nearest point of norm at most `radius`."""
+    return optax.tree.scale(radius / jnp.maximum(radius, optax.tree.norm(weights)), weights)
+
+
+def clip(weights: Weights, radius: float) -> Weights:
+    """`project` for certificates: no noise would hide a NaN, so that becomes 0."""
+    return project(jax.tree.map(jnp.nan_to_num, weights), radius)
+
+
+def add_noise(key: jax.Array, weights: Weights, sigma: float) -> Weights:
+    flat, unravel = ravel_pytree(weights)
+    return unravel(flat + sigma * jax.random.normal(key, flat.shape)) if sigma else weights
+
+
+def map_weights(function: Callable[[Weights], Weights], model: nnx.Module) -> nnx.Module:
+    """A copy of `model` whose parameters have passed through `function`."""
+    model = nnx.clone(model)
+    nnx.update(model, function(nnx.state(model, nnx.Param)))
+    return model

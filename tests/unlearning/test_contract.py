@@ -1,0 +1,48 @@
+"""What every built-in method promises."""
+
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+from jaxaudit.unlearning import BUILT_IN, CONTROLS, Context, as_method
+from tests import by_hand, tiny
+from tests.by_hand import FORGET, RETAIN
+
+SETTINGS = {
+    "model_clipping": {"epsilon": 5.0, "norm": 1.0, "noisy_steps": 4},
+    "gradient_clipping": {"epsilon": 5.0, "start_norm": 1, "gradient_norm": 1, "noisy_rate": 0.25},
+    "rewind": {"epsilon": 5.0, "rewind_steps": 1, "smoothness": 1.0, "gradient_bound": 1.0},
+    "hessian": {"chains": 2, "depth": 5, "scale": 10.0},
+}
+NOISY = SETTINGS.keys()
+
+
+@pytest.mark.parametrize("name", [*CONTROLS, *BUILT_IN])
+def test_shapes_fresh_noise_and_no_effect_of_an_unseen_example(name):
+    def job(x):
+        # Full batches leave a method's own noise as all that its key decides.
+        return by_hand.job(x, model=lambda rngs: nnx.Linear(5, 3, rngs=rngs), batch_size=16)
+
+    context = Context(job(tiny.X).task, len(RETAIN), len(FORGET), pilot=None)
+    method = CONTROLS.get(name) or as_method(BUILT_IN[name](**SETTINGS.get(name, {})), context)
+
+    @jax.jit
+    def unlearn(x, seed):
+        return method.unlearn(jax.random.key(seed), method.train(jax.random.key(9), job(x)), job(x))
+
+    def release(poisoned=(), seed=0):
+        x = tiny.X.copy()
+        x[list(poisoned)] = np.nan
+        return by_hand.weights(unlearn(x, seed)[0])
+
+    model, diagnostics = unlearn(tiny.X, 0)
+    assert (model.kernel.shape, model.bias.shape, model.kernel.dtype) == ((5, 3), (3,), np.float32)
+    assert all(np.shape(value) == () for value in diagnostics.values())
+    assert np.isfinite(release()).all()
+    assert np.array_equal(release(np.setdiff1d(range(60), [*RETAIN, *FORGET])), release())
+    assert np.array_equal(release(FORGET), release()) == (name == "retrain")
+    assert not np.array_equal(release(RETAIN[-1:]), release())
+    assert np.allclose(release(seed=1), release(), atol=1e-5) == (name not in NOISY)
+    if method.certificate and method.certificate.any_start:
+        assert np.isfinite(release(FORGET)).all()  # A NaN would tell that training saw them.
