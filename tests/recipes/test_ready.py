@@ -1,0 +1,65 @@
+"""Every ready recipe, with its own methods, on a few made-up examples and a tiny network."""
+
+import json
+
+import numpy as np
+import pytest
+
+import jaxaudit as ja
+from jaxaudit.recipes import ready_names
+
+FEW_RUNS = {"runs": {"calibration": 4, "evaluation": 2}, "compute": {"devices": 1}}
+IMAGES = {"model.widths": [4], "model.groups": 2, "reduce": {}, "training.epochs": 2, **FEW_RUNS}
+IMAGES |= {"pool.batches": 6, "pool.batch_size": 2, "pool.validation": 4}
+TEXT = {"model.hidden": [4], "text": {"length": 5, "stride": 1}, "pool.batches": 4, **FEW_RUNS}
+TEXT |= {"training.epochs": 1}
+ONE_CHAIN = {"methods.hessian.chains": 1, "methods.hessian.depth": 3}
+SHRUNK = {
+    "digits": {"training.epochs": 1, **FEW_RUNS},
+    "cifar100": IMAGES | {"methods.interleaved.sweep.plain_steps": [2]},
+    "cifar100-small": IMAGES | ONE_CHAIN,
+    "cifar100-small-certified": IMAGES
+    | ONE_CHAIN
+    | {
+        "methods.uncertified.epochs": 50,
+        "methods.model_clipping": {"epsilon": 1, "norm": 1, "noisy_steps": 2},
+        "methods.gradient_clipping.epochs": 20,
+    },
+    "cifar100-hessian": IMAGES | ONE_CHAIN | {"pool.kind": "adversarial"},
+    "cifar100-clipping": IMAGES
+    | {"methods.certified.sigma": 0.01, "methods.calibrated.noisy_steps": 5}
+    | {"methods.calibrated.sweep.epsilon": [1], "methods.uncertified.noisy_steps": 9}
+    | {"methods.uncertified.steps": [1, 5]},
+    "cifar100-rewind": IMAGES | {"training.epochs": 7, "methods.rewind.sweep.epsilon": [100, None]},
+    "shakespeare": TEXT | ONE_CHAIN | {"methods.interleaved.sweep": {"plain_steps": [1]}},
+    "shakespeare-small": TEXT,
+}
+
+
+@pytest.fixture(scope="module")
+def sources(tmp_path_factory):
+    home, rng = tmp_path_factory.mktemp("data"), np.random.default_rng(0)
+    images = rng.integers(256, size=(60, 4, 4, 3), dtype=np.uint8)
+    np.savez(home / "images.npz", x_train=images, y_train=np.arange(60) % 5)
+    words = ("".join(rng.choice(list("abc "), 12)) + "." for _ in range(200))
+    (home / "play.txt").write_text("".join(f"R{i % 20}:\n{w}\n\n" for i, w in enumerate(words)))
+    return {
+        "cifar100": {"data": {"kind": "npz", "path": home / "images.npz"}},
+        "shakespeare": {"data": {"kind": "text", "path": home / "play.txt"}},
+    }
+
+
+@pytest.mark.parametrize("name", ready_names())
+def test_it_runs_shrunk(name, sources, tmp_path):
+    is_convex = name.startswith("convex")
+    changes = {"runs": {"calibration": 400, "evaluation": 400}} if is_convex else SHRUNK[name]
+    recipe = ja.load_recipe(name, changes | sources.get(name.split("-")[0], {}))
+    report = ja.run_recipe(recipe, out=tmp_path, progress=False)
+    results = json.loads((tmp_path / "report.json").read_text())["results"]
+    assert {row["method"].split("[")[0] for row in results} == {"none", "retrain", *recipe.methods}
+    for row in results:
+        assert 0 <= row["epsilon"] <= row["ceiling"]
+        assert row["diverged"] == 0
+        assert row["method"] in str(report)
+        if is_convex and row["method"] not in ("none", "retrain"):
+            assert row["delta"] == row["certificate"]["delta"] == 0.01
