@@ -1,0 +1,22 @@
+import re
+from pathlib import Path
+
+import jaxaudit as ja
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def blocks(page, language):
+    return re.findall(f"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
+
+
+def test_the_python_page_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("".join(blocks("python.md", "python")), names)
+    assert names["report"]["none"].epsilon > 1
+
+
+def test_the_recipe_on_its_page_loads(tmp_path):
+    (tmp_path / "my.yaml").write_text(blocks("recipes.md", "yaml")[0])
+    assert list(ja.load_recipe(tmp_path / "my.yaml").methods) == ["finetune", "private"]
