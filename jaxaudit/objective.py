@@ -86,7 +86,7 @@ def in_evaluation_mode(model: nnx.Module) -> nnx.Module:
 
 
 def _at_once(task: Task) -> int:
-    return task.micro_batch or min(task.batch_size, _MAX_AT_ONCE)
+    return min(task.micro_batch or task.batch_size, _MAX_AT_ONCE)
 
 
 def _blocks(examples: Subset, most: int) -> jax.Array:

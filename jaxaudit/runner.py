@@ -20,7 +20,7 @@ from jaxaudit.errors import AuditError
 from jaxaudit.game import Game, deal
 from jaxaudit.progress import Progress
 from jaxaudit.runs import SECRETS, Run
-from jaxaudit.stages import Measured, Shared, Stages
+from jaxaudit.stages import Measured, Shared, Stages, is_reproducible
 from jaxaudit.store import Evidence, Folder, Shard, files
 from jaxaudit.store.snapshots import Snapshots
 
@@ -101,11 +101,19 @@ class Runner:
                 needs[_Need(methods, saved)].append(run)
         return needs
 
-    def _key(self, chain: _Chain) -> str:
-        # Every shard trains the secrets for itself, and so has files of its own.
-        owner = str(self.shard) if chain[-1].alone else None
+    def _key(self, chain: _Chain, *more: object) -> str:
         stages = [(stage.digest, stage.alone) for stage in chain]
-        return files.fingerprint(self.folder.fingerprint, stages, owner)
+        return files.fingerprint(self.folder.fingerprint, stages, *more)
+
+    def _open_secrets(self, train: Traced, shared: Shared, layout: Layout) -> None:
+        """Finds this shard's saved models of the secrets."""
+        rounding = None
+        if is_reproducible(train):
+            # Were some secrets trained on another machine, their rounding would give them away.
+            _, replicas = deal(self.game, [Run(SECRETS, 0)] * layout.size)
+            rounding = self._programs[train].rounding(replicas, shared)
+        key = self._key((train,), str(self.shard), rounding)
+        self._snapshots[train,] = Snapshots(self.folder.path, key)
 
     def _chains(self, methods: Sequence[str]) -> list[_Chain]:
         pairs = [(self.stages[method].train, self.stages[method].unlearn) for method in methods]
@@ -124,6 +132,10 @@ class Runner:
             )
         self.progress.start(secrets + sum(self._work(need) for need, _ in chunks))
         shared = jax.device_put(self.shared, layout.copied)
+        self._of_secret.clear()
+        for stage in self._programs:
+            if stage.alone:
+                self._open_secrets(stage, shared, layout)
         with ThreadPoolExecutor(1) as writer:
             saving: Future[None] = writer.submit(lambda: None)
             for need, runs in chunks:

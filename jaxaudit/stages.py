@@ -103,13 +103,16 @@ def trace_pilot(task: Task, function: Any, shared: Shared) -> Traced:
     return trace(pilot, np.uint32(0), shared)
 
 
+def is_reproducible(train: Traced) -> bool:
+    # Accelerators may sum in another order each time, which is randomness too.
+    return jax.default_backend() == "cpu" and not train.used_inputs().train_key
+
+
 def _may_share(method: Method, train: Traced) -> bool:
     """Else one trained model for each secret could refute even exact unlearning."""
-    # Accelerators may sum in another order each time, which is randomness too.
-    is_reproducible = jax.default_backend() == "cpu" and not train.used_inputs().train_key
     # A certificate speaks of the final model only.
     is_covered = method.certificate and method.certificate.any_start and not method.steps
-    return is_reproducible or bool(is_covered)
+    return is_reproducible(train) or bool(is_covered)
 
 
 def check_task(task: Task, data: Data) -> None:

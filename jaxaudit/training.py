@@ -19,6 +19,9 @@ from jaxaudit.shuffling import shuffle
 from jaxaudit.task import Task
 from jaxaudit.watch import Watch, fill_slot, open_slots, read_slot
 
+# The engine can stop only between iterations of the outer loop, so a long epoch is several.
+BLOCK_STEPS = 100
+
 
 @dataclass(frozen=True)
 class Step:
@@ -82,6 +85,8 @@ def fit(
     batch_size = min(task.batch_size, len(examples))
     objective.check_micro_batches(task, model, batch_size)
     per_epoch = min(total, steps_per_epoch(examples, task))
+    blocks = math.ceil(per_epoch / BLOCK_STEPS)
+    per_block = math.ceil(per_epoch / blocks)
     optimizer = task.optimizer if optimizer is None else optimizer
     rule = optimizer(total) if callable(optimizer) else optimizer
     watch = watch or Watch()
@@ -108,27 +113,42 @@ def fit(
         watched = fill_slot(carry.watched, due, number + 1, (weights, state))
         return _Carry(weights, state, rule_state, watched)
 
-    def step_unless_past_end(carry: _Carry, inputs: Any) -> tuple[_Carry, None]:
-        if total % per_epoch == 0:
-            return step(carry, *inputs), None
-        return jax.lax.cond(inputs[0] < total, lambda: step(carry, *inputs), lambda: carry), None
+    def step_if_any(carry: _Carry, inputs: Any) -> tuple[_Carry, None]:
+        is_real, number, rows = inputs
+        if total % per_epoch == 0 and per_epoch % per_block == 0:
+            return step(carry, number, rows), None
+        return jax.lax.cond(is_real, lambda: step(carry, number, rows), lambda: carry), None
 
-    def epoch(carried: tuple[_Carry, Any], number: jax.Array) -> tuple[Any, None]:
-        carry, best = carried
+    def batches_of(epoch: jax.Array) -> jax.Array:
         order = examples.rows
         if batch_size < len(examples):  # Unshuffled, a full batch needs no randomness at all.
-            order = shuffle(jax.random.fold_in(order_key, number), order)
-        batches = jnp.resize(order, (per_epoch, batch_size))
-        numbers = number * per_epoch + jnp.arange(per_epoch)
-        carry, _ = jax.lax.scan(step_unless_past_end, carry, (numbers, batches))
-        if best_on is not None:
-            (losses,) = objective.measure(task, nnx.merge(graph, *carry[:2]), best_on, [task.loss])
-            best = _lower((losses.mean(), *carry[:2]), best, number == 0)
-        return (carry, best), None
+            order = shuffle(jax.random.fold_in(order_key, epoch), order)
+        return jnp.resize(order, (blocks, per_block, batch_size))
 
-    start = _Carry(weights, state, rule.init(weights), open_slots(due, (weights, state)))
-    best = None if best_on is None else (jnp.float32(0), weights, state)
-    (end, best), _ = jax.lax.scan(epoch, (start, best), jnp.arange(math.ceil(total / per_epoch)))
+    def block(carried: tuple[_Carry, Any, jax.Array], number: jax.Array) -> tuple[Any, None]:
+        (carry, best, batches), (epoch, part) = carried, jnp.divmod(number, blocks)
+        batches = _where(blocks == 1 or part == 0, lambda: batches_of(epoch), batches)
+        places = part * per_block + jnp.arange(per_block)
+        numbers = epoch * per_epoch + places
+        inputs = (places < per_epoch) & (numbers < total), numbers, batches[part]
+        carry, _ = jax.lax.scan(step_if_any, carry, inputs)
+
+        def judged(on: Subset) -> Any:
+            (losses,) = objective.measure(task, nnx.merge(graph, *carry[:2]), on, [task.loss])
+            return _lower((losses.mean(), *carry[:2]), best, epoch == 0)
+
+        if best_on is not None:
+            best = _where(blocks == 1 or part == blocks - 1, lambda: judged(best_on), best)
+        return (carry, best, batches), None
+
+    start = (
+        _Carry(weights, state, rule.init(weights), open_slots(due, (weights, state))),
+        None if best_on is None else (jnp.float32(0), weights, state),
+        jnp.zeros((blocks, per_block, batch_size), examples.rows.dtype),
+    )
+    (end, best, _), _ = jax.lax.scan(
+        block, start, jnp.arange(math.ceil(total / per_epoch) * blocks)
+    )
     watch.advance(total, [nnx.merge(graph, *read_slot(end.watched, i)) for i in range(len(due))])
     return nnx.merge(graph, *(end[:2] if best is None else best[1:]))
 
@@ -142,6 +162,10 @@ def _count_steps(examples: Subset, task: Task, epochs: int | None, steps: int | 
         raise InputError("fit is given both epochs and steps; give one of them")
     check_count("steps", steps, 0)
     return steps
+
+
+def _where(condition: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
+    return compute() if condition is True else jax.lax.cond(condition, compute, lambda: otherwise)
 
 
 def _lower(new: tuple[Any, ...], old: Any, is_first: jax.Array) -> Any:

@@ -9,6 +9,7 @@ from flax import nnx
 
 import jaxaudit as ja
 from jaxaudit import candidates, gaussian
+from jaxaudit.unlearning import CONTROLS
 from jaxaudit.weights import add_noise, clip, map_weights
 from tests import tiny
 
@@ -95,6 +96,23 @@ def test_reproducible_training_is_shared_and_does_not_refute_retraining(tmp_path
     assert segments.epochs[tiny.TRAINING] == 2 * tiny.TRAINING  # One chunk for each control.
     assert np.ptp(tiny.evidence(tmp_path, "retrain", RUNS).scores, axis=0).max() == 0
     assert (report["none"].epsilon, report["retrain"].epsilon) == (report["none"].ceiling, 0)
+
+
+def test_a_restart_that_rounds_differently_trains_every_secret_again(tmp_path):
+    def network(rngs):
+        steps = [nnx.Linear(5, 256, rngs=rngs), lambda x: x.reshape(-1, 4, 4, 16)]
+        return nnx.Sequential(*steps, nnx.Conv(16, 16, (3, 3), rngs=rngs), lambda x: x[:, 1, 1, :3])
+
+    def retrained(runs, **compute):
+        task = tiny.task(network, batch_size=64, init_seed=0)
+        compute = tiny.compute(chunk=2, **compute)
+        audit(tmp_path, {"exact": CONTROLS["retrain"]}, task=task, runs=runs, compute=compute)
+        return tiny.evidence(tmp_path, "exact", runs).scores
+
+    before = retrained(ja.Runs(4, 1))
+    after = retrained(ja.Runs(4, 31), convolutions="native")[5:]
+    assert not np.array_equal(before[0], after[0])
+    assert np.ptp(after, axis=0).max() == 0
 
 
 def test_a_named_step_equals_a_method_that_stops_there(tmp_path, segments):

@@ -10,6 +10,7 @@ from flax import nnx
 from scipy import special
 
 import jaxaudit as ja
+from jaxaudit import training
 from jaxaudit.watch import Watch
 from tests import by_hand, tiny
 from tests.by_hand import RETAIN
@@ -145,6 +146,13 @@ def path_of_descent(key, steps, rate=0.3):
     return path
 
 
+@pytest.fixture(params=[100, 2])
+def _blocks(request, monkeypatch):
+    """An epoch of three steps, whole or cut into blocks that do not divide it."""
+    monkeypatch.setattr(training, "BLOCK_STEPS", request.param)
+
+
+@pytest.mark.usefixtures("_blocks")
 def test_a_watch_counts_through_fits_that_end_inside_an_epoch(key, job):
     watch, path = Watch([0, 2, 5, 6]), path_of_descent(key, 5)
     model = ja.fit(key, by_hand.start(), job.retain, job.task, steps=5, watch=watch)
@@ -155,6 +163,7 @@ def test_a_watch_counts_through_fits_that_end_inside_an_epoch(key, job):
     )
 
 
+@pytest.mark.usefixtures("_blocks")
 def test_the_best_epoch_is_the_one_with_the_lowest_loss(key):
     job = by_hand.job(optimizer=ja.Optimizer(1.0), epochs=12)
     model = ja.fit(key, by_hand.start(), job.retain, job.task, best_on=job.forget)

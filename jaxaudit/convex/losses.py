@@ -18,7 +18,7 @@ _TOLERANCE = 1e-11
 
 
 class Constants(NamedTuple):
-    """Bounds for each example's loss, wherever a minimiser can lie."""
+    """Bounds for the loss of any x up to a given norm, wherever a minimiser can lie."""
 
     convexity: float
     gradient_bound: float
@@ -30,7 +30,7 @@ class Loss(Protocol):
     def gradient(self, w: np.ndarray, examples: Examples) -> np.ndarray: ...
     def hessian(self, w: np.ndarray, examples: Examples) -> np.ndarray: ...
     def minimise(self, examples: Examples) -> np.ndarray: ...
-    def constants(self, examples: Examples) -> Constants: ...
+    def constants(self, input_norm: float) -> Constants: ...
     def objection(self, minimiser: np.ndarray) -> str | None:
         """Why `constants` do not bound a Newton step from or to `minimiser`, if they do not."""
 
@@ -88,10 +88,10 @@ class Logistic(_Linear):
         p = special.expit(z)
         return np.logaddexp(0, z) - y * z, p - y, p * (1 - p)
 
-    def constants(self, examples: Examples) -> Constants:
+    def constants(self, input_norm: float) -> Constants:
         if not self.ridge:
             raise InputError("a Newton step's noise needs strong convexity; give a ridge above 0")
-        longest = float(np.linalg.norm(_with_ones(examples), axis=1).max())
+        longest = math.hypot(input_norm, 1)
         # At a minimiser, the penalty's gradient cancels the data's, and its value is below ln 2.
         pull = min(longest, math.sqrt(2 * math.log(2) * self.ridge))
         return Constants(self.ridge, longest + pull, longest**3 / (6 * math.sqrt(3)))
@@ -104,7 +104,7 @@ class Squared(_Linear):
     def _link(self, z: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return (z - y) ** 2 / 2, z - y, np.ones_like(z)
 
-    def constants(self, examples: Examples) -> Constants:
+    def constants(self, input_norm: float) -> Constants:
         """The Hessian is constant, so a Newton step is exact whatever the other two are."""
         return Constants(self.ridge, math.inf, 0.0)
 
@@ -148,9 +148,8 @@ class Cubic:
             return stationary(0.0)
         return stationary(optimize.brentq(excess, 0.0, 2 * np.linalg.norm(mean) / self.radius))
 
-    def constants(self, examples: Examples) -> Constants:
-        longest = float(np.linalg.norm(examples.x, axis=1).max())
-        bound = self.ridge * self.radius + self.cubic * self.radius**2 / 2 + longest
+    def constants(self, input_norm: float) -> Constants:
+        bound = self.ridge * self.radius + self.cubic * self.radius**2 / 2 + input_norm
         return Constants(self.ridge - self.cubic * self.radius, bound, self.cubic)
 
     def objection(self, minimiser: np.ndarray) -> str | None:

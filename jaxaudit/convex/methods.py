@@ -1,6 +1,7 @@
 """Convex methods. Each releases a fixed centre plus Gaussian noise."""
 
 import functools
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,7 @@ from jaxaudit import gaussian
 from jaxaudit.certificate import Certificate
 from jaxaudit.convex.losses import Loss
 from jaxaudit.data import Examples
-from jaxaudit.errors import check_positive
+from jaxaudit.errors import InputError, check_positive
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,24 @@ CONTROLS: dict[str, Method] = {
 }
 
 
-def newton_step(*, epsilon: float, delta: float = 0.01) -> Method:
-    """One Newton step on the retain set, and noise for its worst error (Sekhari et al. 2021)."""
+def newton_step(*, epsilon: float, delta: float = 0.01, input_norm: float | None = None) -> Method:
+    """One Newton step on the retain set, and noise for its worst error (Sekhari et al. 2021).
+
+    `input_norm` bounds ‖x‖ for any example that could be given. Without it the longest one here
+    stands in, so the noise depends on the forgotten data and the certificate is nominal.
+    """
     unit_sigma = gaussian.least_sigma(1.0, epsilon, delta)
+    settings = {"kind": "newton_step", "epsilon": epsilon, "delta": delta, "input_norm": input_norm}
 
     def release(problem: Problem) -> Release:
         loss, trained = problem.loss, problem.trained
+        longest = float(np.linalg.norm(problem.everything.x, axis=1).max())
+        if input_norm is not None and not longest <= input_norm < math.inf:
+            raise InputError(
+                f"an example has norm {longest}; give a finite input_norm at least that"
+            )
+        sigma = newton_sensitivity(problem, input_norm or longest) * unit_sigma
+        certificate = Certificate(epsilon, delta, nominal=input_norm is None and sigma > 0)
         pull = (
             len(problem.forget.x) / len(problem.retain.x) * loss.gradient(trained, problem.forget)
         )
@@ -68,18 +81,18 @@ def newton_step(*, epsilon: float, delta: float = 0.01) -> Method:
         return Release(
             centre=trained + np.linalg.solve(loss.hessian(trained, problem.retain), pull),
             reference=problem.retrained,
-            sigma=newton_sensitivity(problem) * unit_sigma,
-            settings={"kind": "newton_step", "epsilon": epsilon, "delta": delta},
-            certificate=None if objection else Certificate(epsilon, delta),
+            sigma=sigma,
+            settings=settings,
+            certificate=None if objection else certificate,
             caveat=objection and f"No certificate: {objection}.",
         )
 
     return release
 
 
-def newton_sensitivity(problem: Problem) -> float:
+def newton_sensitivity(problem: Problem, input_norm: float) -> float:
     """The most that the step can miss the retrained weights by."""
-    convexity, gradient_bound, lipschitz = problem.loss.constants(problem.everything)
+    convexity, gradient_bound, lipschitz = problem.loss.constants(input_norm)
     share = len(problem.forget.x) / len(problem.everything.x)
     return lipschitz and 2 * lipschitz * (gradient_bound * share) ** 2 / convexity**3
 

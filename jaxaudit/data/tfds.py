@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jaxaudit.data.arrays import Data, from_arrays
 from jaxaudit.data.text import Corpus
 from jaxaudit.errors import AuditError, InputError, first_line
@@ -23,6 +25,8 @@ def load_tfds(name: str, directory: Path | None = None) -> Data | Corpus:
         is_text = not keys and list(builder.info.features.keys()) == ["text"]
         if not is_text and [type(key) for key in keys or ()] != [str, str]:
             raise InputError(f"{name} names no input and label; save two of its features as .npz")
+        for key in keys or ():
+            _check_feature(name, key, builder.info.features[key])
         if not builder.is_prepared():
             builder.download_and_prepare(file_format="array_record")
         splits = [s for s in ("train", "validation", "test") if s in builder.info.splits]
@@ -40,6 +44,20 @@ def load_tfds(name: str, directory: Path | None = None) -> Data | Corpus:
         tests = (read(split, keys) for split in reversed(splits[1:]))
         labelled = (pair for pair in tests if not all(_is_withheld(label) for label in pair[1]))
         return from_arrays(read("train", keys), next(labelled, None))
+
+
+def _check_feature(name: str, key: str, feature: Any) -> None:
+    """Better said before a download than after it."""
+    shape = feature.shape
+    if (
+        not isinstance(shape, tuple)
+        or None in shape
+        or np.dtype(feature.np_dtype).kind not in "biuf"
+    ):
+        raise InputError(
+            f"the {key} of {name} is not numbers of one shape; "
+            "resize or encode the examples and save them as .npz"
+        )
 
 
 def _is_withheld(label: Any) -> bool:

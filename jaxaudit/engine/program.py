@@ -1,6 +1,7 @@
 """One traced function, compiled for a chunk of replicas and run in segments."""
 
 import time
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -55,9 +56,8 @@ class Program:
 
         `observe` sees the end of each segment. The next segment reuses that snapshot's memory.
         """
-        done, state = start or (0, [np.zeros(a.shape, a.dtype) for a in self._state])
-        state, replicas = jax.device_put((state, jax.tree.leaves(replicas)), self.layout.split)
-        shared = jax.device_put(jax.tree.leaves(shared), self.layout.copied)
+        done, state = start or (0, self._zeros())
+        state, replicas, shared = self._placed(state, replicas, shared)
         while True:
             stop = min(self.iterations, done + self._stride)
             began = time.perf_counter()
@@ -72,6 +72,19 @@ class Program:
             observe(Snapshot(done, state))
             if done == self.iterations:
                 return jax.tree.unflatten(jax.tree.structure(self.function.output), outputs)
+
+    def rounding(self, replicas: Any, shared: Any) -> int:
+        """A checksum of the first replica after one iteration. Other arithmetic gives another."""
+        placed = self._placed(self._zeros(), replicas, shared)
+        state, _ = self._compiled(*placed, np.int32(0), np.int32(1))
+        return zlib.crc32(b"".join(np.asarray(array)[0].tobytes() for array in state))
+
+    def _zeros(self) -> list[np.ndarray]:
+        return [np.zeros(array.shape, array.dtype) for array in self._state]
+
+    def _placed(self, state: Any, replicas: Any, shared: Any) -> tuple[Any, Any, Any]:
+        state, replicas = jax.device_put((state, jax.tree.leaves(replicas)), self.layout.split)
+        return state, replicas, jax.device_put(jax.tree.leaves(shared), self.layout.copied)
 
     def _compile(self) -> Any:
         layout = self.layout

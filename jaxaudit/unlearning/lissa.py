@@ -65,7 +65,10 @@ def hessian(
 def solve(
     key: jax.Array, product: Product, target: Weights, *, chains: int, depth: int, scale: float
 ) -> tuple[Weights, jax.Array]:
-    """Hessian⁻¹ · `target`, averaged over the chains that stay stable, and their number."""
+    """Hessian⁻¹ · `target`, averaged over the chains that stay stable, and their number.
+
+    With none it is NaN, and the run counts as diverged.
+    """
 
     def add_chain(carry: Any, key: jax.Array) -> tuple[Any, None]:
         def attempt(tried: Any) -> Any:
@@ -81,7 +84,7 @@ def solve(
 
     start = optax.tree.zeros_like(target), jnp.int32(0)
     (total, kept), _ = jax.lax.scan(add_chain, start, jax.random.split(key, chains))
-    return optax.tree.scale(1 / (scale * jnp.maximum(kept, 1)), total), kept
+    return optax.tree.scale(1 / (scale * kept), total), kept
 
 
 def _chain(

@@ -44,10 +44,19 @@ def test_minimisers_are_scikit_learns():
     ],
 )
 def test_known_newton_steps_on_the_cubic_loss(settings, bound, distance):
-    release = convex.newton_step(epsilon=1.0)(cubic(*settings))
+    release = convex.newton_step(epsilon=1.0, input_norm=abs(settings[-1]))(cubic(*settings))
     assert release.sigma == pytest.approx(1.87788 * bound, rel=1e-4)
     assert miss(release) == pytest.approx(distance, rel=1e-4)
     assert (release.certificate.epsilon, release.certificate.nominal) == (1, False)
+
+
+def test_only_a_declared_bound_makes_the_noise_independent_of_the_forgotten_data():
+    near, far = (cubic(1, 0.2, 0.001, 2.5, 0, place) for place in (-1, -10))
+    declared = convex.newton_step(epsilon=1.0, input_norm=10)
+    assert declared(near).sigma == declared(far).sigma
+    assert convex.newton_step(epsilon=1.0)(far).certificate.nominal
+    with pytest.raises(InputError, match="an example has norm 10"):
+        convex.newton_step(epsilon=1.0, input_norm=9)(far)
 
 
 def test_a_minimiser_on_the_edge_is_found_and_voids_the_certificate():
@@ -56,7 +65,7 @@ def test_a_minimiser_on_the_edge_is_found_and_voids_the_certificate():
     options = {"constraints": inside, "tol": 1e-12}
     found = optimize.minimize(problem.loss.value, np.zeros(8), (problem.everything,), **options)
     np.testing.assert_allclose(problem.trained, found.x, atol=1e-4)
-    assert methods.newton_sensitivity(problem) == pytest.approx(62.285, rel=1e-4)
+    assert methods.newton_sensitivity(problem, 20) == pytest.approx(62.285, rel=1e-4)
     release = convex.newton_step(epsilon=1.0)(problem)
     assert (release.certificate, "edge" in release.caveat) == (None, True)
 
@@ -65,7 +74,9 @@ def test_a_minimiser_on_the_edge_is_found_and_voids_the_certificate():
 def test_the_logistic_step_is_within_its_bound_and_better_than_no_step(seed):
     problem = linear(convex.Logistic(0.15), seed)
     found = miss(convex.newton_step(epsilon=1.0)(problem))
-    assert found < methods.newton_sensitivity(problem)
+    assert found < methods.newton_sensitivity(
+        problem, np.linalg.norm(problem.everything.x, axis=1).max()
+    )
     assert found < 0.05 * np.linalg.norm(problem.trained - problem.retrained)
 
 

@@ -52,6 +52,11 @@ class LocalUnlabelled(Local):
     keys = None
 
 
+class LocalRagged(Local):
+    def features(self):
+        return super().features() | {"image": tfds.features.Image(shape=(None, None, 1))}
+
+
 class LocalNeedsTensorflow(Local):
     def _split_generators(self, manager):
         tfds.core.utils.lazy_imports_utils.tensorflow.io.gfile.exists(".")
@@ -81,7 +86,12 @@ def test_a_text_is_joined_again_from_its_splits(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("no_such", "no data set"), ("local_unlabelled", "no input and label")]
+    ("name", "message"),
+    [
+        ("no_such", "no data set"),
+        ("local_ragged", "one shape"),
+        ("local_unlabelled", "no input and label"),
+    ],
 )
 def test_unusable_names(tmp_path, name, message):
     with pytest.raises(InputError, match=message):

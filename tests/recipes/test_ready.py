@@ -31,7 +31,9 @@ SHRUNK = {
     | {"methods.calibrated.sweep.epsilon": [1], "methods.uncertified.noisy_steps": 9}
     | {"methods.uncertified.steps": [1, 5]},
     "cifar100-rewind": IMAGES | {"training.epochs": 7, "methods.rewind.sweep.epsilon": [100, None]},
-    "shakespeare": TEXT | ONE_CHAIN | {"methods.interleaved.sweep": {"plain_steps": [1]}},
+    "shakespeare": TEXT
+    | ONE_CHAIN
+    | {"methods.interleaved.sweep": {"plain_steps": [4]}, "methods.interleaved-long.sweep": {}},
     "shakespeare-small": TEXT,
 }
 

@@ -38,6 +38,7 @@ def test_chains_that_blow_up_are_tried_again_and_else_left_out():
     assert 24 <= kept < 40
 
 
-def test_with_no_stable_chain_there_is_no_step():
+def test_with_no_stable_chain_the_run_diverges():
     step, kept = solve(1.0)
-    assert (kept, step.tolist()) == (0, [0, 0, 0])
+    assert kept == 0
+    assert np.isnan(step).all()

@@ -39,4 +39,4 @@ methods:
     sigma: 1.0e-4
     noisy_steps: 2853 # Nine epochs.
     steps: [1, 10, 100, 317, 634]
-runs: {calibration: 100, evaluation: 100}
+runs: {calibration: 100, evaluation: 500}

@@ -11,4 +11,4 @@ methods:
     rewind_steps: 5
     delta: 0.001
     sweep: {epsilon: [0.1, 0.5, 100, 1000, null]}
-runs: {calibration: 200, evaluation: 100}
+runs: {calibration: 2000, evaluation: 100}

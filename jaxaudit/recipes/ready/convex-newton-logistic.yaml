@@ -5,5 +5,6 @@ loss: {kind: logistic, ridge: 0.15}
 methods:
   newton:
     kind: newton_step
+    input_norm: 5
     sweep: {epsilon: [0.1, 0.5, 1, 2, 5, 10, 20, 50]}
 delta: 0.01
