@@ -16,5 +16,5 @@ def shuffle(key: jax.Array, rows: jax.Array) -> jax.Array:
     positions, low = jnp.arange(len(rows), dtype=jnp.uint32), jnp.uint32(2**bits - 1)
     rounds = max(1, math.ceil(2 * math.log2(len(rows)) / (32 - bits)))
     for noise in jax.random.bits(key, (rounds, len(rows)), jnp.uint32):
-        rows = rows[jax.lax.sort(noise & ~low | positions, is_stable=False) & low]
+        rows = jnp.asarray(rows)[jax.lax.sort(noise & ~low | positions, is_stable=False) & low]
     return rows

@@ -23,9 +23,9 @@ def test_a_plan_needs_no_download_and_tells_which_certificates_can_be_refuted(
         "calibrated[epsilon=10]": False,
         "uncertified": None,
     }
-    assert plan.methods[2].ceiling == bounds.ceiling(m=6, runs=100, delta=1e-5)
+    assert plan.methods[2].ceiling == bounds.ceiling(m=6, runs=500, delta=1e-5)
     # Each control trains in every run, and the certified methods once for each secret.
-    assert plan.trainings == 2 * 200 + 20
+    assert plan.trainings == 2 * 600 + 20
     assert plan.memory_gb > 60_000 * 3072 / 1e9
     assert plan.seconds > 0
     assert "not downloaded" in str(plan)

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -28,7 +29,9 @@ def load_tfds(name: str, directory: Path | None = None) -> Data | Corpus:
         for key in keys or ():
             _check_feature(name, key, builder.info.features[key])
         if not builder.is_prepared():
-            builder.download_and_prepare(file_format="array_record")
+            # TFDS has no setting for it, and its ten retries take three minutes without a network.
+            with mock.patch("tensorflow_datasets.core.download.downloader.MAX_RETRIES", 5):
+                builder.download_and_prepare(file_format="array_record")
         splits = [s for s in ("train", "validation", "test") if s in builder.info.splits]
         if "train" not in splits:
             raise InputError(f"{name} has no split named train; save the examples as .npz")
