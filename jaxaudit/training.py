@@ -11,16 +11,13 @@ import optax
 from flax import nnx
 
 from jaxaudit import objective
+from jaxaudit.course import Course
 from jaxaudit.data import Examples, Subset
 from jaxaudit.errors import InputError, check_count
 from jaxaudit.objective import State, Weights
 from jaxaudit.optimizers import AnyOptimizer
-from jaxaudit.shuffling import shuffle
 from jaxaudit.task import Task
 from jaxaudit.watch import Watch, fill_slot, open_slots, read_slot
-
-# The engine can stop only between iterations of the outer loop, so a long epoch is several.
-BLOCK_STEPS = 100
 
 
 @dataclass(frozen=True)
@@ -82,11 +79,9 @@ def fit(
     total = _count_steps(examples, task, epochs, steps)
     if total == 0:
         return nnx.clone(model)
-    batch_size = min(task.batch_size, len(examples))
+    course = Course(len(examples), task.batch_size, total)
+    parts, _, batch_size = course.shape
     objective.check_micro_batches(task, model, batch_size)
-    per_epoch = min(total, steps_per_epoch(examples, task))
-    blocks = math.ceil(per_epoch / BLOCK_STEPS)
-    per_block = math.ceil(per_epoch / blocks)
     optimizer = task.optimizer if optimizer is None else optimizer
     rule = optimizer(total) if callable(optimizer) else optimizer
     watch = watch or Watch()
@@ -113,42 +108,33 @@ def fit(
         watched = fill_slot(carry.watched, due, number + 1, (weights, state))
         return _Carry(weights, state, rule_state, watched)
 
-    def step_if_any(carry: _Carry, inputs: Any) -> tuple[_Carry, None]:
-        is_real, number, rows = inputs
-        if total % per_epoch == 0 and per_epoch % per_block == 0:
-            return step(carry, number, rows), None
-        return jax.lax.cond(is_real, lambda: step(carry, number, rows), lambda: carry), None
-
-    def batches_of(epoch: jax.Array) -> jax.Array:
-        order = examples.rows
-        if batch_size < len(examples):  # Unshuffled, a full batch needs no randomness at all.
-            order = shuffle(jax.random.fold_in(order_key, epoch), order)
-        return jnp.resize(order, (blocks, per_block, batch_size))
+    def step_unless_idle(carry: _Carry, inputs: Any) -> tuple[_Carry, None]:
+        number, is_real, rows = inputs
+        is_real = is_real if course.has_idle_steps else True
+        return _when(is_real, lambda: step(carry, number, rows), carry), None
 
     def block(carried: tuple[_Carry, Any, jax.Array], number: jax.Array) -> tuple[Any, None]:
-        (carry, best, batches), (epoch, part) = carried, jnp.divmod(number, blocks)
-        batches = _where(blocks == 1 or part == 0, lambda: batches_of(epoch), batches)
-        places = part * per_block + jnp.arange(per_block)
-        numbers = epoch * per_epoch + places
-        inputs = (places < per_epoch) & (numbers < total), numbers, batches[part]
-        carry, _ = jax.lax.scan(step_if_any, carry, inputs)
+        (carry, best, rows), (epoch, part) = carried, jnp.divmod(number, parts)
+        epoch_key = jax.random.fold_in(order_key, epoch)
+        rows = _when(
+            parts == 1 or part == 0, lambda: course.arrange(epoch_key, examples.rows), rows
+        )
+        carry, _ = jax.lax.scan(step_unless_idle, carry, (*course.number(epoch, part), rows[part]))
 
         def judged(on: Subset) -> Any:
             (losses,) = objective.measure(task, nnx.merge(graph, *carry[:2]), on, [task.loss])
             return _lower((losses.mean(), *carry[:2]), best, epoch == 0)
 
         if best_on is not None:
-            best = _where(blocks == 1 or part == blocks - 1, lambda: judged(best_on), best)
-        return (carry, best, batches), None
+            best = _when(parts == 1 or part == parts - 1, lambda: judged(best_on), best)
+        return (carry, best, rows), None
 
     start = (
         _Carry(weights, state, rule.init(weights), open_slots(due, (weights, state))),
         None if best_on is None else (jnp.float32(0), weights, state),
-        jnp.zeros((blocks, per_block, batch_size), examples.rows.dtype),
+        jnp.zeros(course.shape, examples.rows.dtype),
     )
-    (end, best, _), _ = jax.lax.scan(
-        block, start, jnp.arange(math.ceil(total / per_epoch) * blocks)
-    )
+    (end, best, _), _ = jax.lax.scan(block, start, jnp.arange(course.blocks))
     watch.advance(total, [nnx.merge(graph, *read_slot(end.watched, i)) for i in range(len(due))])
     return nnx.merge(graph, *(end[:2] if best is None else best[1:]))
 
@@ -164,7 +150,8 @@ def _count_steps(examples: Subset, task: Task, epochs: int | None, steps: int | 
     return steps
 
 
-def _where(condition: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
+def _when(condition: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
+    """A plain True costs no branch, and so no copy of the weights."""
     return compute() if condition is True else jax.lax.cond(condition, compute, lambda: otherwise)
 
 
