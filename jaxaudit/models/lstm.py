@@ -37,15 +37,16 @@ class CharLSTM(nnx.Module):
             vocabulary, embedding, embedding_init=nnx.initializers.normal(1.0), rngs=rngs
         )
         self.layers = nnx.List([LSTM(*size, rngs=rngs) for size in itertools.pairwise(sizes)])
-        self.head = nnx.Linear(sizes[-1], vocabulary, kernel_init=init, bias_init=init, rngs=rngs)
+        self.kernel = nnx.Param(init(rngs.params(), (sizes[-1], vocabulary)))
+        self.bias = nnx.Param(init(rngs.params(), (vocabulary,)))
 
     def __call__(self, tokens: jax.Array) -> jax.Array:
         chex.assert_rank(tokens, 2)
-        x = self.embed(tokens.T).astype(self.head.kernel.dtype)  # Embed keeps its first dtype.
+        x = self.embed(tokens.T).astype(self.kernel.dtype)  # Embed keeps its first dtype.
         x = x.swapaxes(1, 2)
         for layer in self.layers:
             x = layer(x)
-        return jnp.einsum("thb,hv->btv", x, self.head.kernel[...]) + self.head.bias[...]
+        return jnp.einsum("thb,hv->btv", x, self.kernel[...]) + self.bias[...]
 
     def cpu_micro_batch(self, example: tuple[int, ...]) -> int:
         return _CPU_MICRO_BATCH

@@ -4,7 +4,6 @@ import decimal
 import functools
 import math
 from dataclasses import replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -68,11 +67,8 @@ def rewind(
         if len(given) < 2:
             found = context.pilot(functools.partial(_estimate, rewind_steps))
             constants = {name: _rounded_up(name, value) for name, value in found.items()} | given
-        sizes: dict[str, Any] = {
-            "retained": context.retain_count,
-            "forgotten": context.forget_count,
-        }
-        shift = sensitivity(context.task.epochs, rewind_steps, rate, **sizes, **constants)
+        steps, retained, forgotten = context.task.epochs, context.retain_count, context.forget_count
+        shift = sensitivity(steps, rewind_steps, rate, retained, forgotten, **constants)
         sigma = gaussian.least_sigma(shift, epsilon, delta)
         if sigma > _MAX_SIGMA:
             raise InputError(
@@ -95,9 +91,9 @@ def sensitivity(
     steps: int,
     rewind_steps: int,
     rate: float,
-    *,
     retained: int,
     forgotten: int,
+    *,
     smoothness: float,
     gradient_bound: float,
 ) -> float:

@@ -42,7 +42,7 @@ def stock_lstm(model, tokens):
         cell.dense_h.bias[...] = layer.input_bias[...] + layer.hidden_bias[...]
         zeros = jnp.zeros((len(tokens), cell.hidden_features))
         _, x = jax.lax.scan(cell.__call__, (zeros, zeros), x)
-    return model.head(x).swapaxes(0, 1)
+    return (x @ model.kernel[...] + model.bias[...]).swapaxes(0, 1)
 
 
 def stock_mlp(model, x):
@@ -124,7 +124,7 @@ def test_initial_weights_follow_the_paper():
     assert kernel[...].std() == pytest.approx((2 / (9 * 64)) ** 0.5, rel=0.02)
     model = nnx.jit(lambda: models.CharLSTM(hidden=(256,), rngs=nnx.Rngs(0)))()
     assert model.embed.embedding[...].std() == pytest.approx(1, rel=0.1)
-    for weight in jax.tree.leaves(nnx.state((model.layers, model.head))):
+    for weight in jax.tree.leaves((nnx.state(model.layers), model.kernel[...], model.bias[...])):
         assert 0.9 / 16 < np.abs(weight).max() <= 1 / 16
 
 
