@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxaudit import bounds
+from jaxaudit.certificate import audited_delta
 from jaxaudit.errors import InputError
 from jaxaudit.leaks import bound_against_reference, bound_leak
 from jaxaudit.report import Report, Result, StepResult
@@ -52,7 +53,7 @@ def analyse(folder: Folder) -> Report:
 
 def _result(method: str, evidence: Evidence, manifest: Manifest) -> Result:
     entry = manifest.methods[method]
-    delta = entry.certificate.delta if entry.certificate else manifest.delta
+    delta = audited_delta(entry.certificate, manifest.delta)
     attack = _attack_parameters if manifest.protocol == "convex" else _attack_scores
     *earlier, (choice, found, ceiling) = (
         attack(scores, evidence.signs, manifest, delta) for scores in evidence.scores.swapaxes(0, 1)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from jaxaudit.errors import InputError, check_amount
+from jaxaudit.errors import check_amount, check_delta
 
 
 @dataclass(frozen=True)
@@ -24,5 +24,8 @@ class Certificate:
 
     def __post_init__(self) -> None:
         check_amount("epsilon", self.epsilon)
-        if not 0 <= self.delta < 1:
-            raise InputError(f"delta is {self.delta}; give a value of at least 0 and below 1")
+        check_delta(self.delta)
+
+
+def audited_delta(certificate: Certificate | None, default: float) -> float:
+    return certificate.delta if certificate else default

@@ -37,6 +37,15 @@ def check_positive(name: str, value: float) -> float:
     return value
 
 
+def check_seed(name: str, value: object) -> None:
+    check_count(name, value, 0, 2**32 - 1)
+
+
+def check_delta(delta: float) -> None:
+    if not 0 <= delta < 1:
+        raise InputError(f"delta is {delta}; give a value of at least 0 and below 1")
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise InputError(f"{name} is {value!r}; choose from {', '.join(choices)}")

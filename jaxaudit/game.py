@@ -13,10 +13,9 @@ import numpy as np
 from jaxaudit import candidates
 from jaxaudit.bounds.checks import MAX_BATCHES
 from jaxaudit.data import Data
-from jaxaudit.errors import InputError, check_choice, check_count
+from jaxaudit.errors import InputError, check_choice, check_count, check_seed
 from jaxaudit.runs import SECRETS, Run
 
-MAX_SEED = 2**32 - 1
 DEFAULT_BATCHES = 400
 _DEFAULT_TEST_SHARE = 0.15
 
@@ -79,7 +78,7 @@ class Replica(NamedTuple):
 
 def divide(data: Data, pool: Pool, seed: int) -> Game:
     """Draws the test and validation sets, the forget batches and the retain set, all disjoint."""
-    check_count("seed", seed, 0, MAX_SEED)
+    check_seed("seed", seed)
     if data.test_count and pool.test is not None:
         raise InputError("pool.test is set and the data has its own test set; leave pool.test out")
     # RandomState's stream is frozen across NumPy versions, so an audit resumes after an upgrade.
@@ -163,13 +162,18 @@ def deal(game: Game, runs: Sequence[Run]) -> tuple[jax.Array, Replica]:
     return _deal(np.uint32(game.seed), game.pool, table, fixed)
 
 
+def run_key(seed: jax.Array, run: jax.Array) -> jax.Array:
+    """The source of all of a run's randomness. `run` is its phase and number, [2]."""
+    root = jax.random.key(seed, impl="threefry2x32")
+    return jax.random.fold_in(jax.random.fold_in(root, run[0]), run[1])
+
+
 @jax.jit
 @functools.partial(jax.vmap, in_axes=(None, None, 0, 0))
 def _deal(
     seed: jax.Array, pool: jax.Array, run: jax.Array, fixed: jax.Array
 ) -> tuple[jax.Array, Replica]:
-    root = jax.random.key(seed, impl="threefry2x32")
-    key = jax.random.fold_in(jax.random.fold_in(root, run[0]), run[1])
+    key = run_key(seed, run)
     secret_key, train_key, unlearn_key = (jax.random.fold_in(key, stream) for stream in range(3))
     m = len(pool)
     drawn = jnp.full(m, -1, jnp.int8).at[jax.random.permutation(secret_key, m)[: m // 2]].set(1)

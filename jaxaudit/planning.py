@@ -12,6 +12,7 @@ import numpy as np
 from jaxaudit import bounds, candidates, engine
 from jaxaudit.attacks.predictors import eligible
 from jaxaudit.bounds.checks import check_levels
+from jaxaudit.certificate import audited_delta
 from jaxaudit.data import Data, Examples
 from jaxaudit.engine import Compute, Layout, Program, Traced
 from jaxaudit.game import Game, Pool, deal, divide
@@ -71,7 +72,7 @@ def plan(
 
     def prospect(name: str) -> Prospect:
         claim = ready[name].certificate
-        own = claim.delta if claim else delta
+        own = audited_delta(claim, delta)
         ceiling = bounds.ceiling(m=m, runs=runs.evaluation, delta=own, confidence=confidence)
         return Prospect.of(name, own, ceiling, claim, ready[name].caveat)
 

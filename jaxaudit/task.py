@@ -10,7 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxaudit.errors import InputError, check_amount, check_choice, check_count, check_positive
+from jaxaudit.errors import (
+    InputError,
+    check_amount,
+    check_choice,
+    check_count,
+    check_positive,
+    check_seed,
+)
 from jaxaudit.optimizers import AnyOptimizer
 
 # From a batch's outputs and targets to one number an example, [batch].
@@ -46,7 +53,7 @@ class Task:
         if self.max_norm is not None:
             check_positive("max_norm", self.max_norm)
         if self.init_seed is not None:
-            check_count("init_seed", self.init_seed, 0, 2**32 - 1)
+            check_seed("init_seed", self.init_seed)
         check_choice("precision", self.precision, PRECISIONS)
         if isinstance(self.model, nnx.Module):
             raise InputError(

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from jaxaudit.errors import InputError, check_count
+from jaxaudit.errors import InputError, check_count, check_delta
 
 MAX_BATCHES = 200_000
 MAX_RUNS = 1_000_000
@@ -12,8 +12,7 @@ MAX_CONFIDENCE = 1 - 1e-7
 
 
 def check_levels(delta: float, confidence: float) -> None:
-    if not 0 <= delta < 1:
-        raise InputError(f"delta is {delta}; give a value of at least 0 and below 1")
+    check_delta(delta)
     if not 0 < confidence <= MAX_CONFIDENCE:
         raise InputError(
             f"confidence is {confidence}; give a value above 0 and at most {MAX_CONFIDENCE}, "

@@ -15,10 +15,11 @@ import numpy as np
 from jaxaudit import bounds
 from jaxaudit.analysis import analyse
 from jaxaudit.bounds.checks import check_levels
+from jaxaudit.certificate import audited_delta
 from jaxaudit.convex.methods import CONTROLS, Method, Problem, Release
 from jaxaudit.data import from_arrays
-from jaxaudit.errors import InputError, check_count
-from jaxaudit.game import MAX_SEED
+from jaxaudit.errors import InputError, check_count, check_seed
+from jaxaudit.game import run_key
 from jaxaudit.leaks import bound_against_reference
 from jaxaudit.names import with_controls
 from jaxaudit.report import Plan, Prospect, Report
@@ -85,7 +86,7 @@ def plan(
     total, halves = runs.calibration + runs.evaluation, (runs.evaluation // 2,) * 2
 
     def prospect(name: str, release: Release) -> Prospect:
-        own = release.certificate.delta if release.certificate else delta
+        own = audited_delta(release.certificate, delta)
         ceiling = bounds.against_reference((0, 0), halves, delta=own, confidence=confidence)
         return Prospect.of(name, own, ceiling, release.certificate, release.caveat)
 
@@ -122,7 +123,7 @@ def _prepare(
     controls: bool,
 ) -> dict[str, Release]:
     check_levels(delta, confidence)
-    check_count("seed", seed, 0, MAX_SEED)
+    check_seed("seed", seed)
     dimension = problem.retain.x.shape[1] + 1
     check_count("runs.calibration", runs.calibration, _MIN_CALIBRATION_PER_DIMENSION * dimension)
     if (runs.calibration + runs.evaluation) * dimension > _MAX_NUMBERS:
@@ -184,10 +185,7 @@ def _toss(seed: jax.Array, runs: jax.Array, dimension: int) -> tuple[jax.Array, 
     """Each run's coin and its noise, from the seed and the run's name alone."""
 
     def of_run(run: jax.Array) -> tuple[jax.Array, jax.Array]:
-        root = jax.random.key(seed, impl="threefry2x32")
-        coin_key, noise_key = jax.random.split(
-            jax.random.fold_in(jax.random.fold_in(root, run[0]), run[1])
-        )
+        coin_key, noise_key = jax.random.split(run_key(seed, run))
         return jax.random.bernoulli(coin_key), jax.random.normal(
             noise_key, [dimension], jnp.float32
         )

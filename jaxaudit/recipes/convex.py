@@ -9,8 +9,7 @@ from jaxaudit.convex import synthetic
 from jaxaudit.convex.losses import Loss
 from jaxaudit.convex.pipeline import DEFAULT_RUNS
 from jaxaudit.data import Examples
-from jaxaudit.errors import check_count
-from jaxaudit.game import MAX_SEED
+from jaxaudit.errors import check_seed
 from jaxaudit.recipes.sections import Common, Section
 from jaxaudit.runs import Runs
 
@@ -75,5 +74,5 @@ class ConvexRecipe(Common):
     runs: Runs = DEFAULT_RUNS
 
     def problem(self) -> convex.Problem:
-        check_count("seed", self.seed, 0, MAX_SEED)
+        check_seed("seed", self.seed)
         return convex.Problem(self.loss.build(), *self.data.draw(self.seed))

@@ -13,8 +13,8 @@ from pydantic import Field, PositiveInt
 from jaxaudit import models
 from jaxaudit.data import Data, Reduction, Windows, by_roles, in_windows
 from jaxaudit.engine import Compute
-from jaxaudit.errors import InputError, check_count
-from jaxaudit.game import DEFAULT_BATCHES, MAX_SEED, Pool
+from jaxaudit.errors import InputError, check_seed
+from jaxaudit.game import DEFAULT_BATCHES, Pool
 from jaxaudit.optimizers import Optimizer
 from jaxaudit.recipes.sections import Common, Section
 from jaxaudit.recipes.sources import Source
@@ -95,7 +95,7 @@ class Recipe(Common):
             return self.reduce(loaded)
         if self.pool.kind != "roles":
             return self.reduce(in_windows(loaded, self.text))
-        check_count("seed", self.seed, 0, MAX_SEED)
+        check_seed("seed", self.seed)
         chunks = self.pool.batches or DEFAULT_BATCHES
         return self.reduce(by_roles(loaded, self.text, chunks=chunks, seed=self.seed))
 
