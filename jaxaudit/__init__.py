@@ -7,20 +7,25 @@ __version__ = "0.1.0"
 
 # Imported on first use, so that the bounds and `jaxaudit --help` do not wait for JAX.
 _HOMES = {
+    "Assignment": "external.challenge",
     "AuditError": "errors",
     "Certificate": "certificate",
+    "Claim": "claims",
     "Compute": "engine",
     "InputError": "errors",
     "Job": "job",
     "Method": "unlearning",
+    "Metric": "measures",
     "Optimizer": "optimizers",
     "Pool": "game",
     "Report": "report",
     "Runs": "runs",
     "Task": "task",
+    "analyze": "external.scores",
     "ascent": "unlearning",
     "at_steps": "unlearning",
     "audit": "pipeline",
+    "audit_program": "external.program",
     "classifier": "task",
     "finetune": "unlearning",
     "fit": "training",
@@ -29,13 +34,16 @@ _HOMES = {
     "interleaved": "unlearning",
     "load_recipe": "recipes",
     "load_report": "analysis",
+    "map_weights": "weights",
     "model_clipping": "unlearning",
     "plan_recipe": "recipes",
+    "regressor": "task",
     "rewind": "unlearning",
     "run_recipe": "recipes",
     "sweep": "sweeps",
+    "write_challenge": "external.challenge",
 }
-_ROOMS = ("bounds", "convex", "data", "models")
+_ROOMS = ("attacks", "bounds", "convex", "data", "measures", "models", "research")
 __all__ = list(_HOMES)
 
 

@@ -1,122 +1,214 @@
 """Stored scores to a report. Cheap, and needs nothing but the folder."""
 
 import os
+from collections.abc import Collection
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxaudit import bounds
+from jaxaudit.baselines import Baselines, bound_as_the_paper
+from jaxaudit.bounds.checks import check_levels
 from jaxaudit.certificate import audited_delta
+from jaxaudit.claims import Claim, as_claim, on_trial
 from jaxaudit.errors import InputError
-from jaxaudit.leaks import bound_against_reference, bound_leak
-from jaxaudit.report import Report, Result, StepResult
+from jaxaudit.exposure import measure_exposure, measure_sides
+from jaxaudit.leaks import Reading, find_leak
+from jaxaudit.names import CONTROL_NAMES
+from jaxaudit.reference_leaks import find_reference_leak, reference_ceiling
+from jaxaudit.report import Bounds, Choice, Report, Result, StepResult
 from jaxaudit.store import Evidence, Folder
-from jaxaudit.store.chunks import UTILITY
+from jaxaudit.store.chunks import PARTS
 from jaxaudit.store.manifest import Manifest
+from jaxaudit.utility import Utility
+from jaxaudit.verdicts import judge, judge_method
+
+_DELTAS = (0.0, 1e-8, 1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.5)
 
 
-def load_report(folder: str | os.PathLike[str]) -> Report:
-    """Works out the report of a stored audit again, without its data or its code."""
-    report = analyse(Folder.open(Path(folder)))
-    if not report.results:
+def load_report(
+    folder: str | os.PathLike[str],
+    *,
+    claim: Claim | float | None = None,
+    delta: float | None = None,
+) -> Report:
+    """Works out the report of a stored audit again, without its data or its code.
+
+    `claim` and `delta` stand in for the stored ones. Nothing is written.
+    """
+    stored = Folder.open(Path(folder))
+    delta = stored.manifest.delta if delta is None else delta
+    check_levels(delta, stored.manifest.confidence)
+    tested = as_claim(claim, delta) or stored.manifest.claim
+    report = analyse(stored.changed(delta=delta, claim=tested))
+    # Runs that are missing, or that another claim did not need, might have refuted this one.
+    is_open = claim is not None and not (report.verdict and report.verdict.refuted)
+    if not report.results or (is_open and (report.runs_saved or report.unfinished)):
         raise InputError(
             f"the audit in {folder} is unfinished, and a bound needs every run; "
-            "run the command that started it again"
+            "run the command that started it again" + " with this claim" * is_open
         )
+    return report
+
+
+def conclude(folder: Folder, requested: Collection[str]) -> Report:
+    """The report, which is saved in the folder once all `requested` methods are in it."""
+    report = analyse(folder)
+    if all(method in report for method in requested):
+        folder.record_look([result.method for result in report.results])
+        folder.write_report(report.files())
     return report
 
 
 def analyse(folder: Folder) -> Report:
     """The results of every method that has all its runs."""
     manifest = folder.manifest
-    runs, results, unfinished = manifest.runs.all(), [], []
+    tried = on_trial([*manifest.methods]) if manifest.claim else []
+    results, findings, unfinished = [], [], []
     for method in manifest.methods:
-        if evidence := folder.read(method, runs):
-            results.append(_result(method, evidence, manifest))
-        else:
+        if not (evidence := folder.read_made(method)):
             unfinished.append(method)
+            continue
+        result, reading = _result(method, evidence, folder)
+        results.append(result)
+        if method in tried:
+            findings.append(judge_method(folder, method, reading))
+    # A user's program need not measure utility.
+    sizes, utility = manifest.identity.pool, manifest.utility
+    if manifest.protocol == "program" and not any(result.utility for result in results):
+        utility = None
     return Report(
-        results=tuple(results),
+        results=tuple(_flag_collapse(result, results, utility) for result in results),
+        verdict=judge(manifest, findings) if findings else None,
         unfinished=tuple(unfinished),
         protocol=manifest.protocol,
         seed=manifest.identity.seed,
-        batches=manifest.identity.pool.batches,
-        batch_size=manifest.identity.pool.batch_size,
-        runs=manifest.runs,
-        other_looks=tuple(look for look in manifest.looks if look != manifest.runs),
-        other_predictors=tuple(name for name in manifest.predictors if name != manifest.predictor),
-        delta=manifest.delta,
-        confidence=manifest.confidence,
-    )
-
-
-def _result(method: str, evidence: Evidence, manifest: Manifest) -> Result:
-    entry = manifest.methods[method]
-    delta = audited_delta(entry.certificate, manifest.delta)
-    attack = _attack_parameters if manifest.protocol == "convex" else _attack_scores
-    *earlier, (choice, found, ceiling) = (
-        attack(scores, evidence.signs, manifest, delta) for scores in evidence.scores.swapaxes(0, 1)
-    )
-    accuracy = [
-        dict(zip(UTILITY, means, strict=False))  # A convex audit has none.
-        for means in evidence.utility.mean(0, dtype=np.float64).tolist()
-    ]
-    names = evidence.diagnostics.dtype.names or ()
-    return Result(
-        method=method,
-        epsilon=found.direct,
-        delta=delta,
-        ceiling=ceiling,
-        certificate=entry.certificate,
-        caveat=entry.caveat,
-        bounds=found,
-        choice=choice,
-        accuracy=accuracy[-1],
-        diverged=int(evidence.diverged.sum()),
-        diagnostics=entry.diagnostics | {n: _finite_mean(evidence.diagnostics[n]) for n in names},
-        steps=tuple(
-            StepResult(step, then.direct, then, chosen, accuracy_then)
-            for step, (chosen, then, _), accuracy_then in zip(
-                entry.steps, earlier, accuracy[:-1], strict=True
+        pool=manifest.pool,
+        batches=sizes.batches,
+        batch_size=sizes.batch_size,
+        runs=manifest.made,
+        runs_saved=manifest.runs.evaluation - manifest.made.evaluation,
+        other_looks=tuple(
+            dict.fromkeys(
+                look.setting for look in manifest.looks if look.setting != manifest.setting
             )
         ),
-    )
-
-
-def _attack_scores(
-    scores: np.ndarray, signs: np.ndarray, manifest: Manifest, delta: float
-) -> tuple[Any, bounds.Bounds, float]:
-    runs, confidence = manifest.runs, manifest.confidence
-    choice, found = bound_leak(
-        scores,
-        signs,
-        calibration=runs.calibration,
-        delta=delta,
-        confidence=confidence,
-        predictor=manifest.predictor,
-    )
-    m = signs.shape[1]
-    return (
-        choice,
-        found,
-        bounds.ceiling(m=m, runs=runs.evaluation, delta=delta, confidence=confidence),
-    )
-
-
-def _attack_parameters(
-    draws: np.ndarray, signs: np.ndarray, manifest: Manifest, delta: float
-) -> tuple[Any, bounds.Bounds, float]:
-    threshold, epsilon, ceiling = bound_against_reference(
-        draws,
-        signs[:, 0] > 0,
-        calibration=manifest.runs.calibration,
-        delta=delta,
+        delta=manifest.delta,
         confidence=manifest.confidence,
+        utility=utility,
+        provenance=manifest.provenance(),
     )
-    return threshold, bounds.Bounds(epsilon, None, None, epsilon), ceiling
 
 
-def _finite_mean(values: np.ndarray) -> float | None:
-    finite = values[np.isfinite(values)]
-    return float(finite.mean(dtype=np.float64)) if finite.size else None
+def _result(method: str, evidence: Evidence, folder: Folder) -> tuple[Result, Reading | None]:
+    manifest = folder.manifest
+    entry = manifest.methods[method]
+    guarantee = bounds.Epsilon(audited_delta(entry.certificate, manifest.delta))
+    utility = [
+        _means(dict(zip(PARTS, view.T, strict=False))) for view in evidence.utility.swapaxes(0, 1)
+    ]
+    named = {name: evidence.diagnostics[name] for name in evidence.diagnostics.dtype.names or ()}
+    if manifest.protocol == "convex":
+        reading, found = None, _of_parameters(evidence, manifest, guarantee)
+        utility = [{part: entry.diagnostics[f"{part}_loss"] for part in ("retain", "forget")}]
+    else:
+        reading = _read(evidence, -1, manifest)
+        found = _of_scores(evidence, reading, folder, guarantee)
+    steps = [
+        StepResult(
+            step,
+            _read(evidence, view, manifest).bound(guarantee, manifest.confidence),
+            utility[view],
+        )
+        for view, step in enumerate(entry.steps)
+    ]
+    result = Result(
+        method=method,
+        delta=guarantee.delta,
+        certificate=entry.certificate,
+        caveat=entry.caveat,
+        utility=utility[-1],
+        collapsed=False,
+        diverged=int(evidence.diverged.sum()),
+        diagnostics={**entry.diagnostics, **dict.fromkeys(named), **_means(named)},
+        steps=tuple(steps),
+        seconds=float(evidence.seconds.sum()),
+        **found,
+    )
+    return result, reading
+
+
+def _read(evidence: Evidence, view: int, manifest: Manifest) -> Reading:
+    runs = manifest.runs
+    leak = find_leak(evidence.scores[:, view], evidence.signs, runs.calibration, manifest.attack)
+    return Reading(leak, runs.evaluation, may_stop=manifest.stops_early)
+
+
+def _of_scores(
+    evidence: Evidence, reading: Reading, folder: Folder, guarantee: bounds.Epsilon
+) -> dict[str, Any]:
+    manifest, leak = folder.manifest, reading.leak
+    runs, confidence, delta = manifest.runs, manifest.confidence, guarantee.delta
+    test = reading.choose(guarantee, confidence)
+    baselines = Baselines()
+    if len(leak.log_p) == runs.evaluation:  # They hold only at a size that was fixed beforehand.
+        baselines = bound_as_the_paper(
+            evidence.scores[:, -1],
+            evidence.signs,
+            calibration=runs.calibration,
+            delta=delta,
+            confidence=confidence,
+            attack="joint" if leak.attack == "joint" else "batchwise",
+        )
+    m = evidence.signs.shape[1]
+    return {
+        "epsilon": reading.bound(guarantee, confidence, test),
+        "together": reading.bound(guarantee, manifest.shared_confidence),
+        "ceiling": bounds.ceiling(m=m, runs=runs.evaluation, delta=delta, confidence=confidence),
+        "bounds": Bounds(
+            **asdict(baselines),
+            one_sided=reading.bound(replace(guarantee, one_sided=True), confidence),
+            mu=reading.bound(bounds.Mu(), confidence),
+            rho=reading.bound(bounds.Rho(), confidence),
+        ),
+        "curve": tuple((d, reading.bound(bounds.Epsilon(d), confidence, test)) for d in _DELTAS),
+        "choice": Choice(leak.attack, leak.scale, test.name),
+        "exposure": measure_exposure(
+            leak.weights, evidence.signs[runs.calibration :], folder.pool()
+        ),
+    }
+
+
+def _of_parameters(
+    evidence: Evidence, manifest: Manifest, guarantee: bounds.Epsilon
+) -> dict[str, Any]:
+    is_unlearned, confidence = evidence.signs[:, 0] > 0, manifest.confidence
+    leak = find_reference_leak(evidence.scores[:, -1], is_unlearned, manifest.runs.calibration)
+    return {
+        "epsilon": leak.bound(guarantee, confidence),
+        "together": leak.bound(guarantee, manifest.shared_confidence),
+        "ceiling": reference_ceiling((len(leak.new[0]), len(leak.new[1])), guarantee, confidence),
+        "bounds": Bounds(),
+        "curve": (),
+        "choice": Choice("two_gaussians", "raw", "two samples"),
+        "exposure": measure_sides(*leak.new),
+    }
+
+
+def _flag_collapse(result: Result, results: list[Result], utility: Utility | None) -> Result:
+    if utility is None:
+        return result
+    # Retraining is the fair target. A control is held to a constant guess alone.
+    controls = {r.method: r.utility.get(utility.part) for r in results if r.method in CONTROL_NAMES}
+    target = None if result.method in controls else controls.get("retrain", controls.get("none"))
+    value = result.utility.get(utility.part)
+    is_ruined = result.diverged > 0 if value is None else utility.has_collapsed(value, target)
+    return replace(result, collapsed=is_ruined)
+
+
+def _means(columns: dict[str, np.ndarray]) -> dict[str, float]:
+    """Each one's mean over its finite values, where it has any."""
+    finite = {name: values[np.isfinite(values)] for name, values in columns.items()}
+    return {name: float(v.mean(dtype=np.float64)) for name, v in finite.items() if v.size}

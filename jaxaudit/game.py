@@ -10,13 +10,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxaudit import candidates
+from jaxaudit.bounds import candidates
 from jaxaudit.bounds.checks import MAX_BATCHES
 from jaxaudit.data import Data
 from jaxaudit.errors import InputError, check_choice, check_count, check_seed
-from jaxaudit.runs import SECRETS, Run
+from jaxaudit.runs import MAX_RUNS, SECRETS, Run
 
 DEFAULT_BATCHES = 400
+KINDS = ("uniform", "adversarial", "roles", "mislabelled", "vulnerable")
 _DEFAULT_TEST_SHARE = 0.15
 
 
@@ -30,7 +31,11 @@ class Pool:
         batch_size: examples in each forget batch.
         test: examples set aside to measure utility. By default the data's own test set, or 15%.
         validation: examples set aside from training, which `keep_best` uses.
-        kind: "uniform" examples, "adversarial" whole classes, or the "roles" of a play.
+        kind: "uniform" examples, "adversarial" whole classes, the "roles" of a play, uniform ones
+            that are "mislabelled", or those that pilot runs find most "vulnerable".
+        rows: your own pool, as row numbers in the data: [examples], cut into batches in that
+            order, or [m, batch size].
+        pilot_runs: trainings that find the vulnerable examples.
     """
 
     batches: int | None = None
@@ -38,15 +43,24 @@ class Pool:
     test: int | None = None
     validation: int = 0
     kind: str = "uniform"
+    rows: Sequence[int] | Sequence[Sequence[int]] | None = None
+    pilot_runs: int = 32
 
     def __post_init__(self) -> None:
         check_count("pool.batch_size", self.batch_size, 1)
         check_count("pool.validation", self.validation, 0)
-        check_choice("pool.kind", self.kind, ("uniform", "adversarial", "roles"))
+        check_choice("pool.kind", self.kind, KINDS)
+        check_count("pool.pilot_runs", self.pilot_runs, 8, MAX_RUNS)
         if self.batches is not None:
             check_count("pool.batches", self.batches, 2, MAX_BATCHES)
         if self.test is not None:
-            check_count("pool.test", self.test, 1)
+            check_count("pool.test", self.test, 0)
+        if self.rows is not None and self.kind not in ("uniform", "mislabelled"):
+            raise InputError(f"pool.rows is given and pool.kind is {self.kind!r}; keep one of them")
+
+    @property
+    def name(self) -> str:
+        return "own" if self.rows is not None and self.kind == "uniform" else self.kind
 
 
 @dataclass(frozen=True)
@@ -84,34 +98,52 @@ def divide(data: Data, pool: Pool, seed: int) -> Game:
     # RandomState's stream is frozen across NumPy versions, so an audit resumes after an upgrade.
     rng, first_test = np.random.RandomState(seed), len(data) - data.test_count
     rows = rng.permutation(first_test).astype(np.int32)
-    if data.pool is not None:
-        rows = rows[~np.isin(rows, data.pool)]
+    own = _own_batches(data, pool)
+    if own is not None:
+        rows = rows[~np.isin(rows, own)]
     if data.test_count:
         test = np.arange(first_test, len(data), dtype=np.int32)
     else:
-        test, rows = np.split(rows, [pool.test or max(1, int(_DEFAULT_TEST_SHARE * len(rows)))])
+        usual = max(1, int(_DEFAULT_TEST_SHARE * len(rows)))
+        test, rows = np.split(rows, [usual if pool.test is None else pool.test])
     validation, rows = np.split(rows, [pool.validation])
 
-    batches = (
-        _draw_batches(data, rows, pool, rng) if data.pool is None else _own_batches(data, pool)
-    )
+    batches = _draw_batches(data, rows, pool, rng) if own is None else own
     retain = rows[~np.isin(rows, batches)]
     if not len(retain):
         raise InputError("too few examples: none is left to retain; lower pool.validation")
     return Game(seed, retain, batches, batches[:, :: data.scored_every], validation, test)
 
 
-def _own_batches(data: Data, pool: Pool) -> np.ndarray:
+def _own_batches(data: Data, pool: Pool) -> np.ndarray | None:
+    """Batches [m, batch size] that the data or the user has fixed, if any."""
+    if data.pool is None:
+        return None if pool.rows is None else _given_batches(pool, len(data) - data.test_count)
     batches = np.asarray(data.pool)
-    if (
-        pool.kind == "adversarial"
-        or pool.batch_size > 1
-        or pool.batches not in (None, len(batches))
-    ):
+    is_sized = pool.batch_size > 1 or pool.batches not in (None, len(batches))
+    if is_sized or pool.kind == "adversarial" or pool.rows is not None:
         raise InputError(
             f"the data fixes {len(batches):,} batches and their size; leave both out of pool"
         )
     return batches
+
+
+def _given_batches(pool: Pool, examples: int) -> np.ndarray:
+    try:
+        rows = np.asarray(pool.rows)
+        rows = rows.reshape(-1, pool.batch_size) if rows.ndim == 1 else rows
+    except ValueError as error:
+        raise InputError("pool.rows has batches of unequal size; give all the same") from error
+    if rows.ndim != 2 or rows.dtype.kind not in "iu" or not rows.size:
+        raise InputError(f"pool.rows is {rows.dtype}{list(rows.shape)}; give row numbers")
+    check_count("the number of batches in pool.rows", len(rows), 2, MAX_BATCHES)
+    if pool.batches not in (None, len(rows)) or pool.batch_size not in (1, rows.shape[1]):
+        raise InputError("pool.rows does not have the given batches and size; leave those out")
+    for row in (rows.min(), rows.max()):
+        check_count("a row in pool.rows", int(row), 0, examples - 1)
+    if (counts := np.bincount(rows.ravel().astype(np.int32))).max() > 1:
+        raise InputError(f"pool.rows has row {counts.argmax()} twice; give each row once")
+    return rows.astype(np.int32)
 
 
 def _draw_batches(

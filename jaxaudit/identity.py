@@ -4,16 +4,45 @@ Code is identified by what it computes: the digest of its trace. That notices a 
 global or helper, which its source text would not, and overlooks comments and renamings.
 """
 
+from collections.abc import Mapping
+
+import jax
+
 from jaxaudit.data import Data
 from jaxaudit.game import Game
+from jaxaudit.runs import Runs
 from jaxaudit.stages import trace_methods
 from jaxaudit.store import files
-from jaxaudit.store.manifest import Entry, Identity, Settings, Sizes, as_stored
+from jaxaudit.store.manifest import (
+    Entry,
+    Identity,
+    Manifest,
+    Settings,
+    Sizes,
+    as_stored,
+    library_versions,
+)
 from jaxaudit.task import Task
 from jaxaudit.unlearning import CONTROLS, Method
+from jaxaudit.utility import Utility
 
 
-def identify(task: Task, data: Data, game: Game) -> Identity:
+def describe(
+    task: Task, data: Data, game: Game, methods: Mapping[str, Method], runs: Runs
+) -> Manifest:
+    """The manifest of an audit of `methods`, with the default δ, confidence and attack."""
+    metric, y, devices = task.utility, data.examples.y, jax.devices()
+    baseline = metric.baseline(y[game.retain], y[game.test]) if metric.baseline else None
+    return Manifest(
+        identity=_identify(task, data, game),
+        methods={name: _identify_method(m, task, data, game) for name, m in methods.items()},
+        runs=runs,
+        utility=Utility(metric.name, metric.higher_is_better, baseline),
+        versions=[library_versions() | {"devices": f"{len(devices)} × {devices[0].device_kind}"}],
+    )
+
+
+def _identify(task: Task, data: Data, game: Game) -> Identity:
     settings = {
         "epochs": task.epochs,
         "batch_size": task.batch_size,
@@ -22,6 +51,7 @@ def identify(task: Task, data: Data, game: Game) -> Identity:
         "keep_best": task.keep_best,
         "init_seed": task.init_seed,
         "precision": task.precision,
+        "views": task.views,
     }
     code = task.settings
     if code is None:
@@ -38,7 +68,7 @@ def identify(task: Task, data: Data, game: Game) -> Identity:
     )
 
 
-def identify_method(method: Method, task: Task, data: Data, game: Game) -> Entry:
+def _identify_method(method: Method, task: Task, data: Data, game: Game) -> Entry:
     settings = (
         _computation(method, task, data, game) if method.settings is None else method.settings
     )

@@ -1,26 +1,70 @@
-"""Scores and secrets to bounds. Every choice is made on calibration runs."""
+"""Scores to one p-value a run, and those to a bound. Calibration runs make every choice."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 
 from jaxaudit import bounds
-from jaxaudit.attacks import count_overlaps, two_gaussians
-from jaxaudit.attacks.predictors import PREDICTORS, eligible
-from jaxaudit.bounds import clopper_pearson
+from jaxaudit.attacks import ATTACKS, Attack, Guesses, paper
+from jaxaudit.attacks.attack import held_out, in_turn
+from jaxaudit.attacks.scales import SCALES, rescale
+from jaxaudit.bounds import candidates
+from jaxaudit.bounds.soft import listed_log_p_values
+from jaxaudit.errors import InputError, check_choice
 
-_THRESHOLDS = 200  # In each tail.
-# The luckiest of many thresholds flatters itself, so each is judged at this strict level.
-_CHOICE_LEVEL = 1e-3
+# Of the error rate, where the number of runs may depend on what they show.
+ANYTIME_SHARE = 0.2
+_MOST_HELD_OUT = 256  # Runs whose exact p-values choose the test.
 
 
 @dataclass(frozen=True)
-class Threshold:
-    """The log-likelihood ratio above which a draw is called unlearned."""
+class Leak:
+    """What one attack made of one method's runs."""
 
-    threshold: float
-    predictor: str = "two_gaussians"
+    attack: str
+    scale: str
+    held_out: np.ndarray  # ln p of calibration runs, by cross-validation.
+    log_p: np.ndarray  # [evaluation runs]
+    weights: np.ndarray  # [evaluation runs, m]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A leak's bounds, for a number of evaluation runs that was `planned` beforehand.
+
+    If it `may_stop` sooner or go on longer, the anytime bound shares the error rate with the
+    bound at the planned size, in which a run that was never made counts as no evidence.
+    """
+
+    leak: Leak
+    planned: int
+    may_stop: bool
+
+    def choose(self, guarantee: bounds.Guarantee, confidence: float) -> bounds.Test:
+        return bounds.choose_test(
+            self.leak.held_out,
+            m=self.leak.weights.shape[1],
+            runs=self.planned,
+            guarantee=guarantee,
+            confidence=self.fixed(confidence),
+        )
+
+    def bound(
+        self, guarantee: bounds.Guarantee, confidence: float, test: bounds.Test | None = None
+    ) -> float:
+        log_p = self.leak.log_p[: self.planned]
+        padded = np.pad(log_p, (0, self.planned - len(log_p)))
+        test = test or self.choose(guarantee, confidence)
+        fixed = test.bound(padded, guarantee, self.fixed(confidence))
+        return max(fixed, self.anytime(guarantee, confidence)) if self.may_stop else fixed
+
+    def anytime(self, guarantee: bounds.Guarantee, confidence: float) -> float:
+        own = 1 - ANYTIME_SHARE * (1 - confidence)
+        return bounds.anytime_bound(self.leak.log_p, guarantee, own, self.leak.held_out)
+
+    def fixed(self, confidence: float) -> float:
+        """The confidence of the bound at the planned size."""
+        return 1 - (1 - ANYTIME_SHARE) * (1 - confidence) if self.may_stop else confidence
 
 
 def bound_leak(
@@ -28,86 +72,71 @@ def bound_leak(
     signs: np.ndarray,
     *,
     calibration: int,
-    delta: float,
-    confidence: float,
-    predictor: str = "auto",
-) -> tuple[bounds.Choice, bounds.Bounds]:
-    """Attacks scores [runs, features] for signs [runs, m]. The first runs calibrate."""
-    known_scores, new_scores = np.split(scores.reshape(len(scores), -1), [calibration])
+    delta: float = 0.0,
+    confidence: float = 0.95,
+    attack: str | Attack = "auto",
+) -> float:
+    """The headline bound from scores [runs, ...] and signs [runs, m]. The first runs calibrate."""
+    leak = find_leak(scores, signs, calibration, attack)
+    return Reading(leak, len(leak.log_p), may_stop=False).bound(bounds.Epsilon(delta), confidence)
+
+
+def find_leak(
+    scores: np.ndarray, signs: np.ndarray, calibration: int, attack: str | Attack = "auto"
+) -> Leak:
+    """Attacks with `attack`: a name, "auto" for the best on held-out runs, or a function."""
+    scores = scores.reshape(*signs.shape, -1)
     known_signs, secrets = np.split(signs, [calibration])
-    m = signs.shape[1]
-    levels: dict[str, Any] = {"m": m, "delta": delta, "confidence": confidence}
+    if callable(attack):
+        name, scale, function = getattr(attack, "__name__", "own"), "raw", attack
+        scaled = np.where(np.isfinite(scores), scores, np.nan).astype(np.float64)
+        known = held_out(function, scaled[:calibration], known_signs)
+    else:
+        name, scale, known = choose_attack(scores[:calibration], known_signs, attack)
+        function, scaled = ATTACKS[name], rescale(scale, scores, calibration)
+    new = in_turn(function, scaled, signs, calibration, refit=attack not in paper.NAMES)
+    sample = slice(_MOST_HELD_OUT)
+    known = Guesses(
+        known.weights[sample], None if known.likelihoods is None else known.likelihoods[sample]
+    )
+    return Leak(name, scale, join(known, known_signs[sample]), join(new, secrets), new.weights)
 
-    options = []
-    for name in eligible(predictor, m=m, calibration=calibration):
-        guesses = PREDICTORS[name](known_scores, known_signs, new_scores)
-        held_out = overlaps_by_r(guesses.held_out, known_signs, guesses.rs)
-        choice = replace(bounds.choose(held_out, runs=len(secrets), **levels), predictor=name)
-        promise = bounds.evaluate(choice, held_out, **levels).direct
-        options.append(((promise, held_out[choice.r].mean() / choice.r), choice, guesses))
-    _, choice, guesses = max(options, key=lambda option: option[0])
 
-    overlaps = overlaps_by_r(guesses.new, secrets, guesses.rs)
-    found = bounds.evaluate(choice, overlaps, **levels)
-    if m == 2:
-        counts = _count_errors(overlaps[2] < 2, secrets[:, 0] > 0)
-        found = replace(
-            found, pairwise=bounds.pairwise(*counts, delta=delta, confidence=confidence)
+def choose_attack(scores: np.ndarray, signs: np.ndarray, attack: str) -> tuple[str, str, Guesses]:
+    """The attack and the scale that do best on calibration runs, and their held-out guesses."""
+
+    def attempt(name: str, scale: str) -> tuple[str, str, Guesses]:
+        return name, scale, held_out(ATTACKS[name], rescale(scale, scores, len(scores)), signs)
+
+    def weakness(option: tuple[str, str, Guesses]) -> float:
+        return float(join(option[2], signs, rough=True).mean())
+
+    first, *others = eligible(attack, m=signs.shape[1], calibration=len(signs))
+    scales = ["linear"] if attack in paper.NAMES else SCALES
+    best = min((attempt(first, scale) for scale in scales), key=weakness)
+    return min([best, *(attempt(name, best[1]) for name in others)], key=weakness)
+
+
+def join(guesses: Guesses, signs: np.ndarray, *, rough: bool = False) -> np.ndarray:
+    """ln p of each run's guess. For the headline, this is the one place where they meet secrets."""
+    if guesses.likelihoods is not None:
+        return listed_log_p_values(guesses.likelihoods, signs)
+    return bounds.soft_log_p_values(guesses.weights, signs, rough=rough)
+
+
+def eligible(attack: str, *, m: int, calibration: int) -> list[str]:
+    """The attacks that `attack`, a name or "auto", leaves to choose from."""
+    check_choice("attack", attack, ["auto", *ATTACKS])
+    obstacle = None
+    if m > candidates.MAX_BATCHES:
+        most = candidates.MAX_BATCHES
+        obstacle = f"{m:,} batches have too many; set pool.batches to {most} or less"
+    elif calibration < (needed := paper.MIN_RUNS_OF_EACH * candidates.count(m)):
+        obstacle = f"{calibration:,} are too few; set runs.calibration to {needed:,} or more"
+    if attack == "auto":
+        return [name for name in ATTACKS if name != "joint" or not obstacle]
+    if attack == "joint" and obstacle:
+        raise InputError(
+            f"the joint attack needs calibration runs of every possible secret, and {obstacle}"
         )
-    return choice, found
-
-
-def overlaps_by_r(weights: Any, signs: np.ndarray, rs: tuple[int, ...]) -> dict[int, np.ndarray]:
-    return dict(zip(rs, np.asarray(count_overlaps(weights, signs, np.array(rs))), strict=True))
-
-
-def bound_against_reference(
-    draws: np.ndarray,
-    is_unlearned: np.ndarray,
-    *,
-    calibration: int,
-    delta: float,
-    confidence: float,
-) -> tuple[Threshold, float, float]:
-    """Tells parameters [draws, dimension] from the reference's: the bound, and its ceiling.
-
-    Half of the calibration draws fit the two Gaussians, and the other half choose the threshold.
-    """
-    edges = [calibration // 2, calibration]
-    fitting, held_out, new = np.split(draws, edges)
-    fitting_sides, held_out_sides, secrets = np.split(is_unlearned, edges)
-    fitted = two_gaussians.fit(fitting, fitting_sides)
-
-    def weigh(draws: np.ndarray) -> np.ndarray:
-        return np.nan_to_num(np.asarray(two_gaussians.weigh(fitted, draws)))
-
-    threshold = _choose_threshold(weigh(held_out), held_out_sides, delta)
-    errors, trials = _count_errors((weigh(new) > threshold) != secrets, secrets)
-    found, ceiling = (
-        bounds.against_reference(wrong, trials, delta=delta, confidence=confidence)
-        for wrong in (errors, (0, 0))
-    )
-    return Threshold(threshold), found, ceiling
-
-
-def _choose_threshold(ratios: np.ndarray, is_unlearned: np.ndarray, delta: float) -> float:
-    """The paper's 0, unless a threshold in either tail promises a higher bound."""
-    tail = np.geomspace(0.5, 1 / len(ratios), _THRESHOLDS)
-    thresholds = np.append(0.0, np.quantile(ratios, [*tail, *(1 - tail)], method="lower"))
-    unlearned, reference = np.sort(ratios[is_unlearned]), np.sort(ratios[~is_unlearned])
-    missed = np.searchsorted(unlearned, thresholds, "right")
-    false_alarms = len(reference) - np.searchsorted(reference, thresholds, "right")
-    promised = clopper_pearson.epsilon_of_rates(
-        clopper_pearson.upper_rate(missed, len(unlearned), _CHOICE_LEVEL),
-        clopper_pearson.upper_rate(false_alarms, len(reference), _CHOICE_LEVEL),
-        delta,
-    )
-    return float(thresholds[promised.argmax()])
-
-
-def _count_errors(
-    is_wrong: np.ndarray, side: np.ndarray
-) -> tuple[tuple[int, int], tuple[int, int]]:
-    """The errors, and the trials, of each of two hypotheses."""
-    errors = int(is_wrong[side].sum()), int(is_wrong[~side].sum())
-    return errors, (int(side.sum()), int((~side).sum()))
+    return [attack]

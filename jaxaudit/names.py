@@ -5,6 +5,7 @@ from typing import TypeVar
 
 from jaxaudit.errors import InputError
 
+CONTROL_NAMES = ("none", "retrain")
 _MAX_NAME = 100
 
 Row = TypeVar("Row")
@@ -20,10 +21,12 @@ def with_controls(
     for name in methods:
         if name in controls:
             raise InputError(f"{name!r} is a control, added by itself; drop or rename the method")
-        if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_NAME):
-            raise InputError(
-                f"a method is named {name!r}; use 1 to {_MAX_NAME} printable characters"
-            )
+        check_name(name)
     if not methods and not wanted:
         raise InputError("there is nothing to audit; give a method or leave the controls on")
     return {**controls, **methods} if wanted else dict(methods)
+
+
+def check_name(name: object) -> None:
+    if not (isinstance(name, str) and name.isprintable() and 0 < len(name) <= _MAX_NAME):
+        raise InputError(f"a method is named {name!r}; use 1 to {_MAX_NAME} printable characters")

@@ -1,5 +1,6 @@
 """A model's loss and gradient on any number of examples, a micro-batch at a time."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -12,7 +13,8 @@ from flax import nnx
 
 from jaxaudit.data import Examples, Subset
 from jaxaudit.errors import InputError
-from jaxaudit.task import Measure, Task
+from jaxaudit.measures import Measure
+from jaxaudit.task import Task
 
 Weights = nnx.State
 State = nnx.State  # All else in a model: frozen weights, running statistics, dropout keys.
@@ -25,14 +27,7 @@ def gradient(
     task: Task, graph: nnx.GraphDef, weights: Weights, state: State, batch: Subset
 ) -> tuple[Weights, State]:
     """The gradient of the mean loss with weight decay, and the state after the forward pass."""
-    paths = set(nnx.to_flat_state(state).paths)
-
-    def loss(weights: Weights, state: State, rows: jax.Array, share: Any) -> tuple[Any, State]:
-        x, y = _take(batch, rows)
-        low_weights, x = _cast((weights, x), task.precision)
-        model = nnx.merge(graph, low_weights, state, copy=True)
-        losses = task.loss(model(x).astype(jnp.float32), y)
-        return (share * losses).sum(), nnx.split(model, lambda path, _: path in paths, ...)[1]
+    loss = functools.partial(_loss, task, graph, batch)
 
     def accumulate(carry: tuple[Weights, State], part: Any) -> tuple[Any, None]:
         more, state = jax.grad(loss, has_aux=True)(weights, carry[1], *part)
@@ -51,6 +46,19 @@ def gradient(
     return total, state
 
 
+def value(task: Task, graph: nnx.GraphDef, weights: Weights, state: State, batch: Subset) -> Any:
+    """What `gradient` is the gradient of."""
+    loss, _ = _loss(task, graph, batch, weights, state, batch.rows, 1 / len(batch))
+    return loss + task.weight_decay / 2 * optax.tree.vdot(weights, weights)
+
+
+def augmented(task: Task, key: jax.Array, batch: Subset) -> Subset:
+    if task.augment is None:
+        return batch
+    x, y = _take(batch, batch.rows)
+    return Subset.of(Examples(jax.vmap(task.augment)(jax.random.split(key, len(x)), x), y))
+
+
 def gradient_function(task: Task, model: nnx.Module) -> Callable[[Weights, Subset], Weights]:
     """The gradient as a pure function of `model`'s parameters, in evaluation mode."""
     graph, whole = nnx.split(in_evaluation_mode(model))
@@ -60,18 +68,27 @@ def gradient_function(task: Task, model: nnx.Module) -> Callable[[Weights, Subse
 
 
 def measure(
-    task: Task, model: nnx.Module, examples: Subset, measures: Sequence[Measure]
+    task: Task,
+    model: nnx.Module,
+    examples: Subset,
+    measures: Sequence[Measure],
+    view: jax.Array | None = None,
 ) -> list[jax.Array]:
-    """Each measure of every example, [examples], in evaluation mode and float32."""
+    """Each measure of every example, [examples, values], in evaluation mode and float32.
+
+    The key `view` augments each example, in a way that depends on its row alone.
+    """
     graph, state = nnx.split(in_evaluation_mode(model))
 
     def of_block(rows: jax.Array) -> list[jax.Array]:
         x, y = _take(examples, rows)
-        outputs = nnx.merge(graph, state, copy=True)(x).astype(jnp.float32)
-        return [measure(outputs, y) for measure in measures]
+        if view is not None and task.augment:
+            x = jax.vmap(task.augment)(jax.vmap(jax.random.fold_in, (None, 0))(view, rows), x)
+        outputs = _widened(nnx.merge(graph, state, copy=True)(x))
+        return [jnp.float32(measure(outputs, y)).reshape(len(rows), -1) for measure in measures]
 
     values = jax.lax.map(of_block, _blocks(examples, _at_once(task)))
-    return [value.ravel()[: len(examples)] for value in values]
+    return [value.reshape(-1, value.shape[-1])[: len(examples)] for value in values]
 
 
 def check_micro_batches(task: Task, model: nnx.Module, batch_size: int) -> None:
@@ -83,6 +100,29 @@ def in_evaluation_mode(model: nnx.Module) -> nnx.Module:
     model = nnx.clone(model)
     model.eval()
     return model
+
+
+def _loss(
+    task: Task,
+    graph: nnx.GraphDef,
+    batch: Subset,
+    weights: Weights,
+    state: State,
+    rows: jax.Array,
+    share: Any,
+) -> tuple[Any, State]:
+    paths = set(nnx.to_flat_state(state).paths)
+    x, y = _take(batch, rows)
+    low_weights, x = _cast((weights, x), task.precision)
+    model = nnx.merge(graph, low_weights, state, copy=True)
+    losses = task.loss(_widened(model(x)), y).reshape(len(rows))
+    return (share * losses).sum(), nnx.split(model, lambda path, _: path in paths, ...)[1]
+
+
+def _widened(outputs: Any) -> Any:
+    return jax.tree.map(
+        lambda a: a.astype(jnp.float32) if jnp.issubdtype(a.dtype, jnp.floating) else a, outputs
+    )
 
 
 def _at_once(task: Task) -> int:

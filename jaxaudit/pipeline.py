@@ -2,28 +2,33 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxaudit import hosts
-from jaxaudit.analysis import analyse
-from jaxaudit.attacks.predictors import eligible
+import filelock
+
+from jaxaudit import hosts, pools
+from jaxaudit.analysis import conclude
 from jaxaudit.bounds.checks import check_levels
+from jaxaudit.claims import Claim, as_claim, on_trial
 from jaxaudit.data import Data, from_arrays
 from jaxaudit.engine import Compute
 from jaxaudit.errors import InputError
-from jaxaudit.game import Pool, divide
-from jaxaudit.identity import identify, identify_method
+from jaxaudit.game import Game, Pool, divide
+from jaxaudit.identity import describe
+from jaxaudit.leaks import eligible
 from jaxaudit.preparation import prepare
 from jaxaudit.progress import Progress
 from jaxaudit.report import Report
 from jaxaudit.runner import Runner
 from jaxaudit.runs import Runs
 from jaxaudit.stages import share
-from jaxaudit.store import Folder, Manifest, Shard
-from jaxaudit.store.manifest import library_versions
+from jaxaudit.store import Folder, Shard
 from jaxaudit.task import Task
 from jaxaudit.unlearning import AnyMethod
+from jaxaudit.verdicts import EarlyStop
+from jaxaudit.vetting import vetted
 
 
 def audit(
@@ -38,7 +43,9 @@ def audit(
     seed: int = 0,
     delta: float = 0.0,
     confidence: float = 0.95,
-    predictor: str = "auto",
+    claim: Claim | float | None = None,
+    stop_early: bool = True,
+    attack: str = "auto",
     controls: bool = True,
     compute: Compute = Compute(),
     shard: str = "0/1",
@@ -48,17 +55,19 @@ def audit(
     """Audits `methods`, computing only what the folder `out` does not hold yet.
 
     Args:
-        task: what is learned, as from `classifier`.
-        data: inputs and labels (x, y), one row an example.
+        task: what is learned, as from `classifier` or `regressor`.
+        data: inputs and targets (x, y), one row an example.
         methods: by name, each a `Method` or a function `(key, model, job) → model`.
         out: the audit folder.
         test: a pair (x, y) to measure utility on. By default part of `data` is set aside.
-        pool: the number and size of the forget batches.
+        pool: the forget batches.
         runs: the numbers of calibration and evaluation runs.
         seed: decides the split, the secrets and all other randomness.
         delta: the δ of the claim under test. A method with a certificate is audited at its own.
         confidence: with which each bound holds.
-        predictor: "batchwise", "joint", or "auto" for the better on held-out calibration runs.
+        claim: an ε to give a verdict on, for every method but the controls.
+        stop_early: whether one process stops as soon as the claim is refuted for all of them.
+        attack: a name in `attacks.ATTACKS`, or "auto" for the best on held-out calibration runs.
         controls: whether to audit `none` and `retrain` too.
         compute: overrides for the engine.
         shard: "I/N" computes part I of N, from 0. Methods stay `unfinished` until the last part.
@@ -66,35 +75,62 @@ def audit(
         recipe: the recipe that all this came from, for the manifest.
     """
     check_levels(delta, confidence)
-    part = Shard.parse(shard)
+    part, claim, shown = Shard.parse(shard), as_claim(claim, delta), Progress(shown=progress)
+    if claim and part != Shard():
+        raise InputError("one shard cannot test a claim; give it to the report of the whole audit")
     data = _as_data(data, test)
     game = divide(data, pool, seed)
-    eligible(predictor, m=len(game.pool), calibration=runs.calibration)
+    data = pools.mislabelled(data, game) if pool.kind == "mislabelled" else data
+    eligible(attack, m=len(game.pool), calibration=runs.calibration)
+    task = vetted(task, data)
     every_method, stages = prepare(task, data, game, methods, controls=controls, compute=compute)
+    if claim:
+        on_trial([*every_method])
+    if pool.kind == "vulnerable":  # Only now, so that a faulty method costs no pilot.
+        game = _with_vulnerable_pool(task, data, pool, game, Path(out), compute, shown)
+        every_method, stages = prepare(
+            task, data, game, methods, controls=controls, compute=compute
+        )
 
-    request = Manifest(
-        identity=identify(task, data, game),
-        methods={
-            name: identify_method(method, task, data, game) for name, method in every_method.items()
-        },
-        runs=runs,
-        delta=delta,
-        confidence=confidence,
-        predictor=predictor,
-        recipe=None if recipe is None else dict(recipe),
-        versions=[library_versions()],
-    )
     own = hosts.own_shard(part)
+    request = describe(task, data, game, every_method, runs).changed(
+        pool=pool.name,
+        delta=float(delta),
+        confidence=float(confidence),
+        attack=attack,
+        claim=claim,
+        stops_early=bool(claim and stop_early and own == Shard()),
+        recipe=None if recipe is None else dict(recipe),
+    )
     with Folder.writing(Path(out), request, game.parts(), own) as folder:
         hosts.check_shared(folder, part)
-        shared, shown = share(data, game), Progress(shown=progress)
-        Runner(folder, game, shared, stages, compute, shown, own).complete(own.of(runs.all()))
+        stop = EarlyStop(folder, [*every_method]) if request.stops_early else None
+        runner = Runner(folder, game, share(data, game), stages, compute, shown, own, stop)
+        runner.complete(own.of(runs.all()))
         hosts.wait_for_all("end")
-        report = analyse(folder)
-        if all(name in report for name in every_method):
-            folder.write_report(report.to_dict())
+        report = conclude(folder.changed(stopped_at=stop.made if stop else None), every_method)
     hosts.wait_for_all("exit")  # JAX takes a host that leaves long before the others for failed.
     return report
+
+
+def _with_vulnerable_pool(
+    task: Task, data: Data, pool: Pool, planned: Game, out: Path, compute: Compute, shown: Progress
+) -> Game:
+    """Trains the pilot in a folder of its own. One shard does that, and the others wait for it."""
+    game, runs = pools.pilot_game(data, pool, planned), Runs(pool.pilot_runs - 1, 1)
+    methods, stages = prepare(task, data, game, {}, controls=True, compute=compute)
+    request = describe(task, data, game, {"none": methods["none"]}, runs)
+    Folder.check_place(out)
+    with (
+        filelock.FileLock(out / "locks" / "pilot.lock"),
+        Folder.writing(out / "pilot", request, game.parts(), Shard()) as folder,
+    ):
+        only = {"none": stages["none"]}
+        Runner(folder, game, share(data, game), only, compute, shown, Shard()).complete(runs.all())
+        evidence = folder.read("none", runs.all())
+    assert evidence is not None
+    rows = pools.most_vulnerable(game, evidence, planned.pool.shape)
+    return divide(data, replace(pool, kind="uniform", rows=rows.tolist()), planned.seed)
 
 
 def _as_data(data: Data | tuple[Any, Any], test: tuple[Any, Any] | None) -> Data:

@@ -9,19 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxaudit import bounds, candidates, engine
-from jaxaudit.attacks.predictors import eligible
+from jaxaudit import bounds, engine, pools
+from jaxaudit.bounds import candidates
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.certificate import audited_delta
 from jaxaudit.data import Data, Examples
 from jaxaudit.engine import Compute, Layout, Program, Traced
 from jaxaudit.game import Game, Pool, deal, divide
+from jaxaudit.leaks import eligible
 from jaxaudit.preparation import prepare
 from jaxaudit.report import Plan, Prospect
 from jaxaudit.runs import Run, Runs
 from jaxaudit.stages import Shared, share
 from jaxaudit.task import Task
 from jaxaudit.unlearning import AnyMethod
+from jaxaudit.vetting import vetted
 
 _TRIAL_STEPS, _TRIAL_MAX_BATCH = 4, 256
 _TRIAL_SECONDS = 3.0
@@ -38,7 +40,7 @@ def plan(
     seed: int = 0,
     delta: float = 0.0,
     confidence: float = 0.95,
-    predictor: str = "auto",
+    attack: str = "auto",
     controls: bool = True,
     compute: Compute = Compute(),
 ) -> Plan:
@@ -46,7 +48,9 @@ def plan(
     check_levels(delta, confidence)
     game = divide(data, pool, seed)
     m, batch_size = game.pool.shape
-    eligible(predictor, m=m, calibration=runs.calibration)
+    eligible(attack, m=m, calibration=runs.calibration)
+    data = pools.mislabelled(data, game) if pool.kind == "mislabelled" else data
+    task = vetted(task, data)
     pilots: list[Traced] = []
 
     def skip_pilot(function: Traced, shared: Shared) -> Any:
@@ -67,6 +71,9 @@ def plan(
     # Methods that share a scoring function still each call it.
     flops = sum(s.unlearn.flops + s.score.flops for s in stages.values()) * total
     trainings = {s.train: repeats[s.train] for s in stages.values()}
+    if pool.kind == "vulnerable":
+        pools.pilot_game(data, pool, game)
+        trainings[next(iter(trainings))] += pool.pilot_runs
     flops += sum(train.flops * count for train, count in trainings.items())
     flops += sum(pilot.flops for pilot in pilots) * len(layout.devices)
 

@@ -12,7 +12,7 @@ from jaxaudit.engine import Compute, Traced
 from jaxaudit.errors import InputError
 from jaxaudit.game import Game
 from jaxaudit.names import with_controls
-from jaxaudit.stages import Shared, Stages, check_task, share, trace_methods, trace_pilot, tuned
+from jaxaudit.stages import Shared, Stages, share, trace_methods, trace_pilot, tuned
 from jaxaudit.task import Task
 from jaxaudit.unlearning import CONTROLS, AnyMethod, Context, Method, as_method
 
@@ -35,9 +35,10 @@ def prepare(
     compute: Compute,
     pilot: Pilot = run_pilot,
 ) -> tuple[dict[str, Method], dict[str, Stages]]:
-    """The controls and `methods`, calibrated, and their traced stages."""
+    """The controls and `methods`, calibrated, and their traced stages. `task` must be vetted."""
     every_method = with_controls(methods, CONTROLS, controls)
-    check_task(task, data)
+    if not len(game.test):
+        raise InputError("pool.test is 0, and utility is measured on it; give 1 or more")
     task, shared = tuned(task, data, compute), share(data, game)
     known: dict[str, Mapping[str, Any]] = {}
 

@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxaudit import candidates, engine
+from jaxaudit import engine
+from jaxaudit.bounds import candidates
 from jaxaudit.engine import Compute, Layout, Program, Snapshot, Traced
 from jaxaudit.errors import AuditError
 from jaxaudit.game import Game, deal
@@ -23,6 +24,7 @@ from jaxaudit.runs import SECRETS, Run
 from jaxaudit.stages import Measured, Shared, Stages, is_reproducible
 from jaxaudit.store import Evidence, Folder, Shard, files
 from jaxaudit.store.snapshots import Snapshots
+from jaxaudit.verdicts import EarlyStop
 
 _log = logging.getLogger(__name__)
 
@@ -54,6 +56,7 @@ class Runner:
     compute: Compute
     progress: Progress
     shard: Shard
+    stop: EarlyStop | None = None
 
     def __post_init__(self) -> None:
         self._programs: dict[Traced, Program] = {}
@@ -62,6 +65,8 @@ class Runner:
 
     def complete(self, runs: Sequence[Run]) -> None:
         """Stores every method's evidence for `runs`, in smaller chunks if memory runs out."""
+        if self.stop and self.stop.is_reached_already():
+            return None
         layout = None
         while needs := self._find_needs(runs):
             methods = {method for need in needs for method in need.methods}
@@ -148,6 +153,10 @@ class Runner:
                     saving.result()
                     for snapshots in used:
                         snapshots.discard(runs)
+                if self.stop and self.stop.is_due(runs[-1]):
+                    saving.result()
+                    if self.stop.is_reached(runs[-1]):
+                        break
             saving.result()
         self.progress.finish()
 
@@ -166,18 +175,21 @@ class Runner:
         signs, replicas = deal(self.game, padded)
         for train in dict.fromkeys(self.stages[method].train for method in methods):
             chunk.unsaved.clear()
+            began = time.perf_counter()
             if train.alone:
                 secrets = candidates.index(np.asarray(signs)).tolist()
                 state = self._trained_by_secret(train, secrets, shared, layout)
             else:
                 state = self._advance(chunk, (train,), replicas, shared)
+            training = time.perf_counter() - began
             for method in methods:
                 if (stages := self.stages[method]).train is train:
-                    chain = (train, stages.unlearn)
+                    chain, began = (train, stages.unlearn), time.perf_counter()
                     model, diagnostics = self._advance(chunk, chain, (replicas, state), shared)
                     chunk.unsaved.pop(chain, None)
                     measured = self._programs[stages.score].run((replicas, model), shared)
-                    yield method, _evidence(chunk.runs, signs, measured, diagnostics)
+                    seconds = training + time.perf_counter() - began
+                    yield method, _evidence(chunk.runs, signs, measured, diagnostics, seconds)
 
     def _trained_by_secret(
         self, train: Traced, secrets: Sequence[int], shared: Shared, layout: Layout
@@ -233,7 +245,11 @@ class Runner:
 
 
 def _evidence(
-    runs: Sequence[Run], signs: Any, measured: Measured, diagnostics: Mapping[str, Any]
+    runs: Sequence[Run],
+    signs: Any,
+    measured: Measured,
+    diagnostics: Mapping[str, Any],
+    seconds: float,
 ) -> Evidence:
     """Brings a chunk's results to the host, without the padding."""
     signs, measured, diagnostics = jax.tree.map(
@@ -243,5 +259,9 @@ def _evidence(
     for name, values in diagnostics.items():
         table[name] = values
     return Evidence(
-        runs=np.array(runs, np.int32), signs=signs, diagnostics=table, **measured._asdict()
+        runs=np.array(runs, np.int32),
+        signs=signs,
+        diagnostics=table,
+        seconds=np.full(len(runs), seconds / len(runs), np.float32),
+        **measured._asdict(),
     )

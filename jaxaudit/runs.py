@@ -36,7 +36,19 @@ class Runs:
         for phase in PHASES:  # JSON cannot hold NumPy's integers.
             object.__setattr__(self, phase, int(getattr(self, phase)))
 
+    @property
+    def total(self) -> int:
+        return self.calibration + self.evaluation
+
     def all(self) -> list[Run]:
         """Every run, calibration first."""
         counts = (self.calibration, self.evaluation)
         return [Run(phase, number) for phase, count in enumerate(counts) for number in range(count)]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """How an audit is read. Changing it after a look at the result is a choice made on the data."""
+
+    runs: Runs
+    attack: str

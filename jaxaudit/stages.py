@@ -1,6 +1,5 @@
 """One replica's train, unlearn and score, traced and checked before any work is done."""
 
-import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,16 +10,17 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxaudit import candidates
+from jaxaudit.bounds import candidates
 from jaxaudit.data import Data, Examples, Subset
 from jaxaudit.engine import Compute, Traced, trace
-from jaxaudit.errors import InputError, first_line
+from jaxaudit.errors import InputError
 from jaxaudit.game import Game, Replica, deal
 from jaxaudit.job import Job
 from jaxaudit.objective import in_evaluation_mode, measure
 from jaxaudit.runs import Run
 from jaxaudit.task import Task
 from jaxaudit.unlearning import Method
+from jaxaudit.vetting import blaming
 from jaxaudit.watch import Watch
 
 # Enough to fill an accelerator, while a full batch of a large data set still fits in its memory.
@@ -38,8 +38,8 @@ class Shared(NamedTuple):
 
 
 class Measured(NamedTuple):
-    scores: jax.Array  # [views, scored examples]. The views are the named steps, then the end.
-    utility: jax.Array  # [views, 3]: retain, forget and test accuracy.
+    scores: jax.Array  # [views, features], by example. The views are the named steps, then the end.
+    utility: jax.Array  # [views, 3]: on the retain, forget and test sets.
     diverged: jax.Array  # [], at the end.
 
 
@@ -115,24 +115,6 @@ def _may_share(method: Method, train: Traced) -> bool:
     return is_reproducible(train) or bool(is_covered)
 
 
-def check_task(task: Task, data: Data) -> None:
-    """Refuses labels that the model cannot predict: JAX would clamp or ignore them silently."""
-    x, y = data.examples
-    with blaming("the model"):
-        logits = jax.eval_shape(lambda key: task.init(key)(jnp.asarray(x[:1])), jax.random.key(0))
-        classes = logits.shape[-1]
-    if y.dtype.kind == "f" or logits.shape[1:-1] != y.shape[1:] or classes < 2:
-        raise InputError(
-            f"an example has logits {list(logits.shape[1:])} and labels {y.dtype}"
-            f"{list(y.shape[1:])}; give one integer label for each row of two or more logits"
-        )
-    if np.min(y) < 0 or np.max(y) >= classes:
-        raise InputError(
-            f"the labels run from {np.min(y)} to {np.max(y)} and the model has {classes} classes; "
-            f"number them from 0 to {classes - 1}"
-        )
-
-
 def tuned(task: Task, data: Data, compute: Compute) -> Task:
     """The task with the user's micro-batch or the one that its model asks for.
 
@@ -146,17 +128,6 @@ def tuned(task: Task, data: Data, compute: Compute) -> Task:
             if jax.default_backend() != "cpu":
                 micro_batch *= _ACCELERATOR_FACTOR
     return replace(task, micro_batch=micro_batch)
-
-
-@contextlib.contextmanager
-def blaming(culprit: str) -> Iterator[None]:
-    """Names the user's function when tracing it fails."""
-    try:
-        yield
-    except Exception as error:
-        cause = error if isinstance(error, InputError) else first_line(error)
-        verdict = "is refused" if isinstance(error, InputError) else "cannot be traced"
-        raise InputError(f"{culprit} {verdict}: {cause}") from error
 
 
 def _job(task: Task, forget: jax.Array, shared: Shared, steps: tuple[int, ...] = ()) -> Job:
@@ -199,10 +170,21 @@ def _score(task: Task, inputs: tuple[Replica, Any], shared: Shared) -> Measured:
 
     def of_view(state: nnx.State) -> tuple[jax.Array, ...]:
         model = nnx.merge(graph, state, copy=True)
-        scores, right = measure(task, model, everything, [task.score, task.accuracy])
-        utility = [right[rows].mean() for rows in (shared.retain, replica.forget, shared.test)]
-        return scores[shared.scored.ravel()], jnp.stack(utility), jnp.isfinite(scores).all()
+        scores, useful = measure(task, model, everything, [task.score, task.utility.measure])
+        utility = [useful[rows].mean() for rows in (shared.retain, replica.forget, shared.test)]
+        features = [scores[shared.scored.ravel()], *_augmented_scores(task, model, shared)]
+        return jnp.hstack(features).ravel(), jnp.stack(utility), jnp.isfinite(scores).all()
 
     # Inside jit, the loop is no place for the engine to cut: scoring is short.
     scores, utility, is_finite = jax.jit(lambda views: jax.lax.map(of_view, views))(views)
     return Measured(scores, utility, ~is_finite[-1])
+
+
+def _augmented_scores(task: Task, model: nnx.Module, shared: Shared) -> list[jax.Array]:
+    """Those of all the task's views, [scored examples, values], if it has any."""
+    if not task.views:
+        return []
+    scored = Subset(shared.examples, shared.scored.ravel())
+    keys = jax.random.split(jax.random.key(0, impl="threefry2x32"), task.views)
+    each = jax.lax.map(lambda key: measure(task, model, scored, [task.score], key)[0], keys)
+    return [each.swapaxes(0, 1).reshape(len(scored), -1)]

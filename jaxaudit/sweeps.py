@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -20,8 +21,14 @@ def sweep(name: str, factory: Callable[..., Built], /, **grid: Sequence[Any]) ->
     if math.prod(map(len, grid.values())) > MAX_POINTS:
         raise InputError(f"the sweep of {name!r} has over {MAX_POINTS:,} points; list fewer values")
     points = [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
-    return {_label(name, point): factory(**point) for point in points}
+    return {label(name, point): factory(**point) for point in points}
 
 
-def _label(name: str, point: dict[str, Any]) -> str:
+def label(name: str, point: dict[str, Any]) -> str:
     return f"{name}[{','.join(f'{key}={v}' for key, v in point.items())}]" if point else name
+
+
+def parse(text: str) -> tuple[str, list[tuple[str, str]]] | None:
+    """The name and the settings in a `label`, if `text` is one."""
+    match = re.fullmatch(r"(.+?)\[(\w+=.*)\]", text)
+    return match and (match[1], re.findall(r"(\w+)=(.*?)(?:,(?=\w+=)|$)", match[2]))

@@ -86,7 +86,7 @@ def fit(
     rule = optimizer(total) if callable(optimizer) else optimizer
     watch = watch or Watch()
     due = watch.due(total)
-    order_key, dropout_key, direction_key, after_key = jax.random.split(key, 4)
+    order_key, dropout_key, direction_key, after_key, augment_key = jax.random.split(key, 5)
     graph, whole = nnx.split(_for_training(dropout_key, model))
     weights, state = nnx.split_state(whole, nnx.All(nnx.Param, trainable), ...)[:2]
 
@@ -94,15 +94,26 @@ def fit(
         def gradient_on(batch: Subset, state: State) -> tuple[Weights, State]:
             return objective.gradient(task, graph, carry.weights, state, batch)
 
-        gradient, state = gradient_on(Subset(examples.source, rows), carry.state)
+        def varied(batch: Subset, turn: int) -> Subset:
+            return objective.augmented(
+                task, jax.random.fold_in(augment_key, 2 * number + turn), batch
+            )
+
+        batch = varied(Subset(examples.source, rows), 0)
+        gradient, state = gradient_on(batch, carry.state)
         seen = Step(
             key=jax.random.fold_in(direction_key, number),
             number=number,
             weights=carry.weights,
             gradient=gradient,
-            gradient_on=lambda batch: gradient_on(Subset.of(batch), state)[0],
+            gradient_on=lambda other: gradient_on(varied(Subset.of(other), 1), state)[0],
         )
-        updates, rule_state = rule.update(direction(seen), carry.rule_state, carry.weights)
+        updates, rule_state = _update(
+            rule,
+            direction(seen),
+            carry,
+            lambda weights: objective.value(task, graph, weights, carry.state, batch),
+        )
         moved = optax.apply_updates(carry.weights, updates)
         weights = after_step(jax.random.fold_in(after_key, number), moved)
         watched = fill_slot(carry.watched, due, number + 1, (weights, state))
@@ -137,6 +148,17 @@ def fit(
     (end, best, _), _ = jax.lax.scan(block, start, jnp.arange(course.blocks))
     watch.advance(total, [nnx.merge(graph, *read_slot(end.watched, i)) for i in range(len(due))])
     return nnx.merge(graph, *(end[:2] if best is None else best[1:]))
+
+
+def _update(rule: Any, direction: Weights, carry: _Carry, loss: Callable[[Weights], Any]) -> Any:
+    """Only a rule that asks for the loss, as a line search does, pays for it."""
+    arguments = direction, carry.rule_state, carry.weights
+    try:
+        return rule.update(*arguments)
+    except TypeError:
+        if not isinstance(rule, optax.GradientTransformationExtraArgs):
+            raise
+    return rule.update(*arguments, value=loss(carry.weights), grad=direction, value_fn=loss)
 
 
 def _count_steps(examples: Subset, task: Task, epochs: int | None, steps: int | None) -> int:

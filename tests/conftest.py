@@ -1,17 +1,21 @@
 import os
 import shutil
+import sys
 
 import jax
 import pytest
 
+from jaxaudit import cli
 from jaxaudit.engine import Program, program
+from jaxaudit.report import figures
 from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 8)
+DRAW = figures.draw
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _compilation_cache(tmp_path_factory):
+def _quick(tmp_path_factory):
     """Most of the suite's time is compilation, so tests and their child processes share it."""
     home = tmp_path_factory.mktemp("cache")
     cache = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(home / "jaxaudit"))
@@ -22,6 +26,9 @@ def _compilation_cache(tmp_path_factory):
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         patch.setenv("JAX_NUM_CPU_DEVICES", "8")
         patch.delenv("TF_CPP_MIN_LOG_LEVEL")  # Importing JAX set it, and a user's shell has none.
+        patch.setattr(
+            figures, "draw", lambda report: {}
+        )  # A second for each audit; see tests/report.
         yield
 
 
@@ -65,3 +72,16 @@ def segments(monkeypatch):
     monkeypatch.setattr(program, "SEGMENT_SECONDS", 0.0)
     monkeypatch.setattr(Program, "run", recorded)
     return log
+
+
+@pytest.fixture
+def jaxaudit(monkeypatch, capfd, tmp_path):
+    """Runs the command in this process. Returns its status, standard output and standard error."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("JAXAUDIT_TRACEBACK", raising=False)
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["jaxaudit", *map(str, arguments)])
+        return cli.main(), *capfd.readouterr()
+
+    return call

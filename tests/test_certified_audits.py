@@ -8,7 +8,8 @@ import pytest
 from flax import nnx
 
 import jaxaudit as ja
-from jaxaudit import candidates, gaussian
+from jaxaudit import gaussian
+from jaxaudit.bounds import candidates
 from jaxaudit.unlearning import CONTROLS
 from jaxaudit.weights import add_noise, clip, map_weights
 from tests import tiny
@@ -95,7 +96,9 @@ def test_reproducible_training_is_shared_and_does_not_refute_retraining(tmp_path
     report = audit(tmp_path, {}, task=task, controls=True)
     assert segments.epochs[tiny.TRAINING] == 2 * tiny.TRAINING  # One chunk for each control.
     assert np.ptp(tiny.evidence(tmp_path, "retrain", RUNS).scores, axis=0).max() == 0
-    assert (report["none"].epsilon, report["retrain"].epsilon) == (report["none"].ceiling, 0)
+    assert (report["none"].epsilon, report["retrain"].epsilon) == pytest.approx(
+        (report["none"].ceiling, 0)
+    )
 
 
 def test_a_restart_that_rounds_differently_trains_every_secret_again(tmp_path):
@@ -143,7 +146,3 @@ def test_training_under_a_norm_stays_within_it(tmp_path):
 
     report = audit(tmp_path, {"norm": ja.Method(norm)}, task=tiny.task(LINEAR, max_norm=0.2))
     assert report["norm"].diagnostics["norm"] == pytest.approx(0.2, rel=0.02)
-
-
-def test_reading_with_a_second_predictor_is_reported(folder):
-    assert tiny.audit(folder, predictor="batchwise").other_predictors == ("auto",)

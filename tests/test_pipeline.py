@@ -39,7 +39,7 @@ def run_alone(task, method):
         signs.append(secret)
         scores.append([log_odds[GAME.pool.ravel()]])
         utility.append([[right[rows].mean() for rows in parts]])
-    return Evidence(None, np.array(signs), np.array(scores), np.array(utility), None, None)
+    return Evidence(None, np.array(signs), np.array(scores), np.array(utility), None, None, None)
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +85,8 @@ def test_compilations_are_few_and_do_not_grow_with_runs_or_chunks(tmp_path):
         few, many = count(tiny.RUNS), count(ja.Runs(6, 57))
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    # Three stages, five for the attack, one to deal, and a few for constants.
-    assert 4 <= many <= few <= 12, compiled
+    # Three stages, one to deal, and a few for constants.
+    assert 4 <= many <= few <= 8, compiled
 
 
 def test_a_replica_that_goes_nan_changes_no_other_and_stays_in_the_count(tmp_path, reference):
@@ -108,7 +108,7 @@ def test_a_replica_that_goes_nan_changes_no_other_and_stays_in_the_count(tmp_pat
     (saved,) = json.loads((tmp_path / "report.json").read_text())["results"]
     assert saved["diverged"] == 1
     assert saved["diagnostics"] == {"poison": 2.0, "lost": None}
-    assert saved["accuracy"]["test"] == pytest.approx(sound.utility[others, 0, 2].sum() / 11)
+    assert saved["utility"]["test"] == pytest.approx(sound.utility[others, 0, 2].sum() / 11)
     assert report.runs == tiny.RUNS
 
 
@@ -144,21 +144,7 @@ def test_bfloat16_training_gives_nearby_float32_scores(tmp_path, reference):
 
 
 def test_doing_nothing_is_caught_and_retraining_is_not(tmp_path):
-    # Random labels on many features: the model can only learn them by heart.
-    rng = np.random.default_rng(0)
-    data = rng.normal(size=(80, 100)), rng.integers(2, size=80)
-    task = tiny.task(lambda rngs: nnx.Linear(100, 2, rngs=rngs), epochs=10)
-    report = tiny.audit(
-        tmp_path,
-        task=task,
-        data=data,
-        methods={},
-        controls=True,
-        pool=ja.Pool(batches=40),
-        runs=ja.Runs(32, 32),
-        confidence=0.999,
-        compute=ja.Compute(devices=1),
-    )
+    report = tiny.audit(tmp_path, **tiny.memorising())
     assert report["retrain"].epsilon == 0
     assert 5 < report["none"].epsilon <= report["none"].ceiling
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import yaml
+from flax import nnx
 
 import jaxaudit as ja
 from jaxaudit.store import Folder
@@ -69,6 +70,21 @@ def audit(out, **changes):
     settings = {"task": task(), "data": (X, Y), "methods": METHODS, "pool": POOL, "runs": RUNS}
     settings |= {"controls": False, "compute": compute(), "progress": False}
     return ja.audit(out=out, **settings | changes)
+
+
+def memorising():
+    """Settings with random labels on many features, which a model can only learn by heart."""
+    rng = np.random.default_rng(0)
+    return {
+        "task": task(lambda rngs: nnx.Linear(100, 2, rngs=rngs), epochs=10),
+        "data": (rng.normal(size=(80, 100)), rng.integers(2, size=80)),
+        "methods": {},
+        "controls": True,
+        "pool": ja.Pool(batches=40),
+        "runs": ja.Runs(32, 32),
+        "confidence": 0.999,
+        "compute": ja.Compute(devices=1),
+    }
 
 
 def write_recipe(directory):

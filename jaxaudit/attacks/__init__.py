@@ -1,6 +1,25 @@
-"""Scores to weights, and weights to overlaps."""
+"""Scores to guesses, in NumPy and float64: the same folder gives the same guesses anywhere."""
 
-from jaxaudit.attacks import batchwise
+from jaxaudit.attacks.attack import Attack, Guesses
+from jaxaudit.attacks.denoised import denoised
 from jaxaudit.attacks.overlap import count_overlaps
+from jaxaudit.attacks.paper import batchwise, joint
+from jaxaudit.attacks.shrunk import shrunk
 
-__all__ = ["batchwise", "count_overlaps"]
+ATTACKS: dict[str, Attack] = {
+    "shrunk": shrunk,
+    "denoised": denoised,
+    "batchwise": batchwise,
+    "joint": joint,
+}
+
+__all__ = [
+    "ATTACKS",
+    "Attack",
+    "Guesses",
+    "batchwise",
+    "count_overlaps",
+    "denoised",
+    "joint",
+    "shrunk",
+]

@@ -1,22 +1,21 @@
-"""The one place where guesses meet secrets."""
+"""Hard guesses: +1 for some batches, -1 for as many, and nothing for the rest."""
 
-import chex
-import jax
-import jax.numpy as jnp
+from collections.abc import Sequence
+
+import numpy as np
 
 
-@jax.jit
-def count_overlaps(weights: jax.Array, signs: jax.Array, rs: jax.Array) -> jax.Array:
-    """The right guesses of each run at each even r in `rs`, as an array [len(rs), runs].
+def count_overlaps(
+    weights: np.ndarray, signs: np.ndarray, rs: Sequence[int]
+) -> dict[int, np.ndarray]:
+    """The right guesses of each run, [runs], at each even r in `rs`.
 
     The guess is +1 on the r/2 highest `weights` [runs, m] and -1 on the r/2 lowest. Ties go by
     pool order, which was fixed before `signs` [runs, m] were drawn. A NaN weight ranks as 0 and
     is never right, so abstaining can only lower the overlap.
     """
-    chex.assert_rank(weights, 2)
-    chex.assert_equal_shape([weights, signs])
-    abstains = jnp.isnan(weights)
-    order = jnp.argsort(jnp.where(abstains, 0, weights), axis=1, stable=True)
-    ranked = jnp.take_along_axis(jnp.where(abstains, 0, signs), order, axis=1)
-    right_in_pair = (ranked < 0).astype(jnp.int32) + (ranked[:, ::-1] > 0)
-    return right_in_pair.cumsum(1)[:, rs // 2 - 1].T
+    abstains = np.isnan(weights)
+    order = np.argsort(np.where(abstains, 0, weights), axis=1, stable=True)
+    ranked = np.take_along_axis(np.where(abstains, 0, signs), order, axis=1)
+    right = ((ranked < 0).astype(np.int32) + (ranked[:, ::-1] > 0)).cumsum(1)
+    return {r: right[:, r // 2 - 1] for r in rs}

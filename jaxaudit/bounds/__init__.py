@@ -1,24 +1,34 @@
-"""Evidence to a lower bound on the unlearning ε. docs/bounds.md has the derivations."""
+"""Evidence to a lower bound on the unlearning ε. docs/bounds.md has the proofs."""
 
+from jaxaudit.bounds.anytime import anytime_bound
 from jaxaudit.bounds.chance import log_p_values
-from jaxaudit.bounds.choice import Bounds, Choice, candidate_rs, ceiling, choose, evaluate
-from jaxaudit.bounds.clopper_pearson import against_reference, pairwise
+from jaxaudit.bounds.choice import Test, candidate_rs, ceiling, choose_r, choose_test
+from jaxaudit.bounds.clopper_pearson import pairwise
+from jaxaudit.bounds.guarantees import Epsilon, Guarantee, Mu, Rho
 from jaxaudit.bounds.paper import chernoff, median
-from jaxaudit.bounds.rank_test import from_log_p_values
+from jaxaudit.bounds.rank_test import from_log_p_values, rank_bound
+from jaxaudit.bounds.soft import soft_log_p_values
 from jaxaudit.bounds.sum_test import direct
+from jaxaudit.bounds.two_samples import from_two_samples
 
 __all__ = [
-    "Bounds",
-    "Choice",
-    "against_reference",
+    "Epsilon",
+    "Guarantee",
+    "Mu",
+    "Rho",
+    "Test",
+    "anytime_bound",
     "candidate_rs",
     "ceiling",
     "chernoff",
-    "choose",
+    "choose_r",
+    "choose_test",
     "direct",
-    "evaluate",
     "from_log_p_values",
+    "from_two_samples",
     "log_p_values",
     "median",
     "pairwise",
+    "rank_bound",
+    "soft_log_p_values",
 ]

@@ -9,6 +9,8 @@ MAX_BATCHES = 200_000
 MAX_RUNS = 1_000_000
 # The sum test's tail is exact to about 1e-10, which must stay far below 1 - confidence.
 MAX_CONFIDENCE = 1 - 1e-7
+# A p-value of 1 that was summed in floating point may come out a little above it.
+_ROUNDING = 1e-9
 
 
 def check_levels(delta: float, confidence: float) -> None:
@@ -53,3 +55,31 @@ def checked_overlaps(overlaps: ArrayLike, m: int, r: int) -> NDArray[np.int64]:
             f"give the count of right guesses, a whole number in 0..{r}"
         )
     return array.astype(np.int64)
+
+
+def checked_log_p(log_p: ArrayLike) -> NDArray[np.float64]:
+    """Returns the logs of p-values [runs], with 0 for a NaN, or refuses them."""
+    logs = one_number_a_run("log_p", log_p)
+    impossible = np.isneginf(logs) | (logs > _ROUNDING)
+    if impossible.any():
+        run = int(np.argmax(impossible))
+        raise InputError(
+            f"log_p of run {run} is {logs[run]:g}; give the natural log of a p-value in (0, 1]"
+        )
+    return np.fmin(logs, 0.0)
+
+
+def checked_guesses(
+    weights: ArrayLike, signs: ArrayLike
+) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
+    """Returns finite weights and balanced signs, both [runs, m], or refuses them."""
+    values, secrets = np.asarray(weights, np.float64), np.asarray(signs)
+    if values.ndim != 2 or values.shape != secrets.shape or not len(values):
+        raise InputError(
+            f"weights have shape {values.shape} and signs {secrets.shape}; give both as [runs, m]"
+        )
+    m = values.shape[1]
+    check_count("m", m, 2, MAX_BATCHES)
+    if ((secrets == 1).sum(1) != m // 2).any() or (np.abs(secrets) != 1).any():
+        raise InputError(f"each run's signs must be {m // 2:,} of +1, and -1 for the rest")
+    return np.where(np.isfinite(values), values, 0), secrets.astype(np.int8)

@@ -1,9 +1,10 @@
-"""Fixes r and the test on held-out calibration runs, then applies them to evaluation runs.
+"""Fixes a test on held-out calibration runs, to be applied to evaluation runs.
 
-`choose` never sees an evaluation run and `evaluate` never compares alternatives. That split is
-what keeps the one reported number valid.
+Nothing here sees an evaluation run, and a `Test` compares no alternatives. That split is what
+keeps the one reported number valid.
 """
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal
@@ -11,92 +12,85 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxaudit.bounds import chance, paper
-from jaxaudit.bounds.rank_test import from_log_p_values
-from jaxaudit.bounds.sum_test import direct
+from jaxaudit.bounds.chance import log_secret_count
+from jaxaudit.bounds.guarantees import Epsilon, Floats, Guarantee
+from jaxaudit.bounds.rank_test import rank_bound
+from jaxaudit.bounds.sum_test import sum_bound
 
-Test = Literal["sum", "rank"]
-Overlaps = Mapping[int, NDArray[np.integer]]  # For each candidate r, the overlaps [runs].
-
-_TESTS: tuple[Test, ...] = ("sum", "rank")
 _SHARES_GUESSED = (0.005, 0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.55, 0.75, 1.0)
+_STEEP = 2.0  # The decay of the "best ranks".
+_THRESHOLDS = 16
+_NEAR_TIE = 1e-9
+# The sum test is blind beyond its last threshold, where rare runs or a refitted attack may go.
+_HEDGE = 0.1
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The test and r of the headline bound, and the r of each of the paper's (None if δ > 0)."""
+class Test:
+    """The sum test of how many `thresholds` each run's ln p meets, or the rank test."""
 
-    test: Test
-    r: int
-    chernoff_r: int | None
-    median_r: int | None
-    predictor: str | None = None  # Whose overlaps these were.
+    kind: Literal["sum", "rank"]
+    thresholds: tuple[float, ...] = ()  # Falling.
+    decay: float = 0.0
+    hedge: float = 0.0  # The share of the error rate that a sum test leaves to the best ranks.
+
+    @property
+    def name(self) -> str:
+        return "best ranks" if self.decay else {"sum": "sum", "rank": "all ranks"}[self.kind]
+
+    def bound(self, log_p: Floats, guarantee: Guarantee, confidence: float) -> float:
+        if self.kind == "rank":
+            return rank_bound(log_p, guarantee, confidence, self.decay)
+        counts = (log_p[:, None] <= np.array(self.thresholds)).sum(1)
+        spared = self.hedge * (1 - confidence)
+        found = sum_bound(counts, np.array([0, *self.thresholds]), guarantee, confidence + spared)
+        return max(found, rank_bound(log_p, guarantee, 1 - spared, _STEEP) if spared else 0)
 
 
-@dataclass(frozen=True)
-class Bounds:
-    """Lower bounds on ε, each valid alone. The paper's two are None where δ > 0."""
-
-    direct: float
-    chernoff: float | None
-    median: float | None
-    pairwise: float | None = None  # The Clopper-Pearson baseline, where m = 2.
+def choose_test(
+    held_out: Floats, *, m: int, runs: int, guarantee: Guarantee, confidence: float
+) -> Test:
+    """What would give the highest bound on `runs` logs of p-values that resemble `held_out`."""
+    expected = typical(held_out, runs)
+    levels = np.unique(typical(held_out, _THRESHOLDS) + _NEAR_TIE)[::-1]
+    thresholds = tuple(levels[levels < 0].tolist()) or (math.log(0.5) + _NEAR_TIE,)
+    has_room = thresholds[-1] > 1 - log_secret_count(m)
+    tests = [
+        Test("sum", thresholds, hedge=_HEDGE * has_room),
+        Test("rank", decay=_STEEP),
+        Test("rank"),
+    ]
+    promised = [test.bound(expected, guarantee, confidence) for test in tests]
+    # All ranks gain little when they win, and lose much to one outstanding run.
+    promised[-1] -= min(1, promised[-1] / 20)
+    # Where bounds tie, usually at 0, the sum test comes first: it is the one for weak leaks.
+    return tests[np.argmax(promised)]
 
 
 def candidate_rs(m: int) -> tuple[int, ...]:
-    """The even numbers of guesses worth trying on m batches."""
+    """The even numbers of hard guesses worth trying on m batches."""
     return tuple(sorted({max(2, int(share * m) // 2 * 2) for share in _SHARES_GUESSED}))
 
 
-def choose(held_out: Overlaps, *, m: int, runs: int, delta: float, confidence: float) -> Choice:
-    """What would give the highest bounds on `runs` evaluation runs that resemble `held_out`."""
-    levels = (np.arange(runs) + 0.5) / runs
-    # Where bounds tie, usually at 0, the r that stands farthest above chance comes first and wins.
-    by_promise = sorted(held_out, key=lambda r: (r / 2 - held_out[r].mean()) / np.sqrt(r))
-    expected = {
-        r: np.quantile(held_out[r], levels, method="inverted_cdf").astype(np.int64)
-        for r in by_promise
-    }
-
-    def best_r(bound: Callable[..., float]) -> int | None:
-        if delta > 0:
-            return None
-        return max(by_promise, key=lambda r: bound(expected[r], m=m, r=r, confidence=confidence))
-
-    promised = {
-        (test, r): _direct_bound(test, r, expected[r], m, delta, confidence)
-        for test in _TESTS
-        for r in by_promise
-    }
-    test, r = max(promised, key=promised.__getitem__)
-    return Choice(test, r, best_r(paper.chernoff), best_r(paper.median))
+def choose_r(
+    bound: Callable[[NDArray[np.integer], int], float],
+    held_out: Mapping[int, NDArray[np.integer]],
+    runs: int,
+) -> int:
+    """The r at which `bound(overlaps, r)` would be highest on `runs` runs like `held_out`'s."""
+    # Where bounds tie, the r that stands farthest above chance comes first and wins.
+    by_promise = sorted(held_out, key=lambda r: (r / 2 - held_out[r].mean()) / math.sqrt(r))
+    return max(by_promise, key=lambda r: bound(typical(held_out[r], runs), r))
 
 
-def evaluate(
-    choice: Choice, overlaps: Overlaps, *, m: int, delta: float, confidence: float
-) -> Bounds:
-    """The bounds that `choice` fixed, on the evaluation runs' `overlaps`."""
-
-    def at(r: int | None, bound: Callable[..., float]) -> float | None:
-        return None if r is None else bound(overlaps[r], m=m, r=r, confidence=confidence)
-
-    return Bounds(
-        direct=_direct_bound(choice.test, choice.r, overlaps[choice.r], m, delta, confidence),
-        chernoff=at(choice.chernoff_r, paper.chernoff),
-        median=at(choice.median_r, paper.median),
-    )
+def typical(sample: np.ndarray, count: int) -> np.ndarray:
+    """`count` values of `sample` at evenly spaced quantiles."""
+    return np.quantile(sample, (np.arange(count) + 0.5) / count, method="inverted_cdf")
 
 
-def ceiling(*, m: int, runs: int, delta: float = 0.0, confidence: float = 0.95) -> float:
-    """The bound for an attack that names the whole secret in every run. No audit exceeds it."""
-    r = m // 2 * 2
-    return max(_direct_bound(test, r, np.full(runs, r), m, delta, confidence) for test in _TESTS)
-
-
-def _direct_bound(
-    test: Test, r: int, overlaps: NDArray[np.integer], m: int, delta: float, confidence: float
+def ceiling(
+    *, m: int, runs: int, delta: float = 0.0, confidence: float = 0.95, one_sided: bool = False
 ) -> float:
-    if test == "sum":
-        return direct(overlaps, m=m, r=r, delta=delta, confidence=confidence)
-    log_p = chance.log_p_values(overlaps, m=m, r=r)
-    return from_log_p_values(log_p, delta=delta, confidence=confidence)
+    """The bound for an attack that names the whole secret in every run. No test exceeds it."""
+    each = math.exp(math.log1p(-confidence) / runs)
+    return float(Epsilon(delta, one_sided).least(np.array(-log_secret_count(m)), np.array(each)))

@@ -1,4 +1,4 @@
-"""The direct bound from the sum of the overlaps."""
+"""The direct bound from the sum of the runs' counts."""
 
 import math
 
@@ -8,6 +8,7 @@ from scipy import fft, optimize
 
 from jaxaudit.bounds import chance
 from jaxaudit.bounds.checks import check_levels, checked_overlaps
+from jaxaudit.bounds.guarantees import Epsilon, Floats, Guarantee
 
 # Mass that the convolution may misplace. It is added to the p-value, so it only lowers the bound.
 _NEGLIGIBLE = 1e-13
@@ -20,26 +21,24 @@ def direct(
     """The largest ε under which the sum of `overlaps` [runs] is too high to be believed."""
     counts = checked_overlaps(overlaps, m, r)
     check_levels(delta, confidence)
-    log_tail = chance.log_tail(m, r)
+    return sum_bound(counts, chance.log_tail(m, r), Epsilon(delta), confidence)
 
-    def margin(epsilon: float) -> float:
-        tail = least_favourable_tail(log_tail, epsilon, delta)
+
+def sum_bound(
+    counts: NDArray[np.integer], log_tail: Floats, guarantee: Guarantee, confidence: float
+) -> float:
+    """The same for any `counts` [runs] that reach v by chance with at most exp(`log_tail[v]`)."""
+
+    def margin(value: float) -> float:
+        tail = np.append(1.0, guarantee.most(log_tail[1:], value))
         return _sum_tail(tail, counts.size, int(counts.sum())) - (1 - confidence)
 
     if margin(0.0) >= 0:
         return 0.0
-    # From this ε on, a mechanism may make every run as good as the best observed one.
-    certain = -log_tail[counts.max()] + math.log(4 * counts.size / confidence)
+    # From this value on, a mechanism may make every run as good as the best observed one.
+    nearly_always = np.array(1 - confidence / (4 * counts.size))
+    certain = 1 + float(guarantee.least(log_tail[counts.max(), ...], nearly_always))
     return max(0.0, optimize.brentq(margin, 0.0, certain, xtol=_TOLERANCE) - _TOLERANCE)
-
-
-def least_favourable_tail(
-    log_chance_tail: NDArray[np.float64], epsilon: float, delta: float
-) -> NDArray[np.float64]:
-    """The most that P(V ≥ v) can be under (ε, δ)-unlearning, as an array [r + 1]."""
-    from_event = np.exp(np.minimum(epsilon + log_chance_tail, 0.0)) + delta
-    from_complement = 1 - math.exp(-epsilon) * (-np.expm1(log_chance_tail) - delta)
-    return np.minimum(1.0, np.minimum(from_event, from_complement))
 
 
 def _sum_tail(tail: NDArray[np.float64], runs: int, total: int) -> float:

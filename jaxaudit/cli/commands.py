@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -10,8 +10,11 @@ from jaxaudit.cli import process
 from jaxaudit.errors import InputError
 
 if TYPE_CHECKING:
+    from jaxaudit.claims import Claim
     from jaxaudit.recipes.loading import AnyRecipe
-    from jaxaudit.report import Plan, Report
+    from jaxaudit.report import Report
+
+REFUTED = 1
 
 app = typer.Typer(
     help="Audit machine unlearning: many replicas, one valid lower bound on ε.",
@@ -25,6 +28,16 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key of the recipe."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, not the table.")]
+Epsilon = Annotated[
+    float | None,
+    typer.Option(
+        "--claim", metavar="EPS", help="Test this ε. The exit status is 1 if it is refuted."
+    ),
+]
+Delta = Annotated[float | None, typer.Option("--delta", help="The δ of the bounds and the claim.")]
+OneSided = Annotated[
+    bool, typer.Option("--one-sided", help="The claim is only that P ≤ e^ε·Q + δ, not the reverse.")
+]
 
 
 @app.command()
@@ -34,6 +47,12 @@ def run(
         Path | None, typer.Option(help="The audit folder.  [default: runs/RECIPE]")
     ] = None,
     overrides: Overrides = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    one_sided: OneSided = False,
+    stop_early: Annotated[
+        bool, typer.Option(help="Stop once the claim is refuted for every method.")
+    ] = True,
     as_json: Json = False,
     shard: Annotated[
         str, typer.Option(metavar="I/N", help="Compute part I of N, counted from 0.")
@@ -46,21 +65,24 @@ def run(
     ] = None,
     num_processes: Annotated[int | None, typer.Option(min=1, help="How many hosts join.")] = None,
     process_id: Annotated[int | None, typer.Option(min=0, help="This host, from 0.")] = None,
-) -> None:
+) -> int:
     """Run an audit, or go on with the one in the folder.
 
     Example: jaxaudit run digits --out runs/digits --set seed=1
     """
     from jaxaudit.recipes import run_recipe
 
-    loaded = _load(recipe, overrides)
+    loaded, claim = _load(recipe, overrides, delta), _claim(epsilon, one_sided)
     with process.stdout_to_stderr():
         process.configure_jax()
         speaks = process.join_hosts(distributed, coordinator, num_processes, process_id)
         folder = out or Path("runs") / Path(recipe).stem
-        result = run_recipe(loaded, out=folder, shard=shard, progress=speaks)
+        result = run_recipe(
+            loaded, out=folder, claim=claim, stop_early=stop_early, shard=shard, progress=speaks
+        )
     if speaks:
         _show(result, as_json)
+    return _status(result, claim)
 
 
 @app.command()
@@ -80,18 +102,149 @@ def plan(recipe: Source, overrides: Overrides = None, as_json: Json = False) -> 
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="An audit folder.")], as_json: Json = False
-) -> None:
-    """Report on a stored audit, without its data and without training.
+    folder: Annotated[Path, typer.Argument(help="An audit folder.")],
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    one_sided: OneSided = False,
+    out: Annotated[Path | None, typer.Option(help="Save the page, table and figures here.")] = None,
+    as_json: Json = False,
+) -> int:
+    """Report on a stored audit, without its data or its code.
 
-    Example: jaxaudit report runs/digits --json
+    Example: jaxaudit report runs/digits --claim 5 --delta 1e-5
     """
     from jaxaudit.analysis import load_report
 
-    _show(load_report(folder), as_json)
+    claim = _claim(epsilon, one_sided)
+    result = load_report(folder, claim=claim, delta=delta)
+    if out:
+        result.save(out)
+    _show(result, as_json)
+    return _status(result, claim)
 
 
-def _load(recipe: str, overrides: list[str] | None) -> "AnyRecipe":
+@app.command()
+def challenge(
+    examples: Annotated[int, typer.Option(help="Rows in your data set.")],
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    batches: Annotated[
+        int | None, typer.Option(help="Forget batches.  [default: up to 400]")
+    ] = None,
+    batch_size: Annotated[int, typer.Option(help="Examples in each.")] = 1,
+    test: Annotated[int | None, typer.Option(help="Examples to set aside.  [default: 15%]")] = None,
+    calibration_runs: Annotated[int, typer.Option(help="Runs that teach the attack.")] = 64,
+    evaluation_runs: Annotated[int, typer.Option(help="Runs that test it.")] = 64,
+    seed: Annotated[int, typer.Option(help="Decides the split and the secrets.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """Write which examples your own program is to train on, forget and score in each run.
+
+    Example: jaxaudit challenge --examples 50000 --out challenge
+    """
+    from jaxaudit.external.challenge import write_challenge
+    from jaxaudit.game import Pool
+    from jaxaudit.runs import Runs
+
+    pool, runs = Pool(batches, batch_size, test), Runs(calibration_runs, evaluation_runs)
+    sizes = write_challenge(examples, out=out, pool=pool, runs=runs, seed=seed)
+    advice = (
+        f"For each of the {calibration_runs + evaluation_runs:,} lines of {out / 'runs.jsonl'}:\n"
+        "  1. Train with its seed on its forget list and the retain list of challenge.json.\n"
+        "  2. Unlearn the forget list.\n"
+        "  3. Add a CSV row of run, example and score for each example in the score list.\n"
+        "Then give that file, and this folder as --challenge, to jaxaudit analyze."
+    )
+    typer.echo(json.dumps(sizes, indent=2) if as_json else advice)
+
+
+@app.command()
+def analyze(
+    file: Annotated[Path, typer.Argument(help="Scores, as .npz or CSV.")],
+    calibration_runs: Annotated[
+        int | None, typer.Option(metavar="N", help="The first N runs teach the attack.")
+    ] = None,
+    planned_runs: Annotated[
+        int | None, typer.Option(help="If the file may grow: the evaluation runs planned at first.")
+    ] = None,
+    challenge: Annotated[
+        Path | None, typer.Option(help="The challenge that the file answers.")
+    ] = None,
+    epsilon: Epsilon = None,
+    delta: Delta = None,
+    one_sided: OneSided = False,
+    confidence: Annotated[float, typer.Option(help="With which each bound holds.")] = 0.95,
+    attack: Annotated[
+        str, typer.Option(help="auto, shrunk, denoised, batchwise or joint.")
+    ] = "auto",
+    out: Annotated[
+        Path | None, typer.Option(help="Keep an audit folder, with report.html.")
+    ] = None,
+    as_json: Json = False,
+) -> int:
+    """Bound ε from scores that your own program computed.
+
+    Example: jaxaudit analyze scores.csv --calibration-runs 64 --claim 1
+    """
+    from jaxaudit.external import scores
+
+    claim = _claim(epsilon, one_sided)
+    result = scores.analyze(
+        file,
+        calibration_runs=calibration_runs,
+        planned_runs=planned_runs,
+        challenge=challenge,
+        delta=delta or 0.0,
+        confidence=confidence,
+        claim=claim,
+        attack=attack,
+        out=out,
+    )
+    _show(result, as_json)
+    return _status(result, claim)
+
+
+@app.command()
+def power(
+    folder: Annotated[Path, typer.Argument(help="An audit folder, which may be a small pilot.")],
+    method: Annotated[
+        str | None, typer.Option(help="[default: the first that is no control]")
+    ] = None,
+    budget: Annotated[
+        int | None, typer.Option(help="Runs to split between the two phases.")
+    ] = None,
+    epsilon: Annotated[
+        float | None,
+        typer.Option("--claim", metavar="EPS", help="Find the runs that refute this ε."),
+    ] = None,
+    delta: Delta = None,
+    out: Annotated[Path | None, typer.Option(help="Save the page, table and plots here.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Estimate from stored scores how the bound grows with runs and compute.
+
+    Example: jaxaudit power runs/digits --budget 1000 --claim 40 --out runs/power
+    """
+    from jaxaudit.research import estimate_power
+
+    result = estimate_power(folder, method=method, budget=budget, claim=epsilon, delta=delta)
+    if out:
+        result.save(out)
+    _show(result, as_json)
+
+
+def _claim(epsilon: float | None, one_sided: bool) -> "Claim | None":
+    from jaxaudit.claims import Claim
+
+    if epsilon is None and one_sided:
+        raise InputError("--one-sided describes a claim; give --claim too")
+    return None if epsilon is None else Claim(epsilon, one_sided=one_sided)
+
+
+def _status(result: "Report", claim: "Claim | None") -> int:
+    return REFUTED if claim and result.verdict and result.verdict.refuted else 0
+
+
+def _load(recipe: str, overrides: list[str] | None, delta: float | None = None) -> "AnyRecipe":
     from jaxaudit.recipes.loading import load_recipe, parse_yaml
 
     settings = {}
@@ -100,8 +253,8 @@ def _load(recipe: str, overrides: list[str] | None) -> "AnyRecipe":
         if not equals:
             raise InputError(f"--set {override} has no value; write --set {override}=VALUE")
         settings[key.strip()] = parse_yaml(value, f"the value of {key}")
-    return load_recipe(recipe, settings)
+    return load_recipe(recipe, settings if delta is None else settings | {"delta": delta})
 
 
-def _show(result: "Report | Plan", as_json: bool) -> None:
+def _show(result: Any, as_json: bool) -> None:
     typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)

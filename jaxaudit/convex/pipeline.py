@@ -13,19 +13,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxaudit import bounds
-from jaxaudit.analysis import analyse
+from jaxaudit.analysis import conclude
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.certificate import audited_delta
+from jaxaudit.claims import Claim, as_claim, on_trial
 from jaxaudit.convex.methods import CONTROLS, Method, Problem, Release
 from jaxaudit.data import from_arrays
 from jaxaudit.errors import InputError, check_count, check_seed
 from jaxaudit.game import run_key
-from jaxaudit.leaks import bound_against_reference
 from jaxaudit.names import with_controls
+from jaxaudit.reference_leaks import find_reference_leak, reference_ceiling
 from jaxaudit.report import Plan, Prospect, Report
 from jaxaudit.runs import Run, Runs
 from jaxaudit.store import Evidence, Folder, Manifest, Shard, files
 from jaxaudit.store.manifest import Entry, Identity, Sizes, as_stored, library_versions
+from jaxaudit.utility import Utility
 
 DEFAULT_RUNS = Runs(calibration=100_000, evaluation=200_000)
 _MAX_NUMBERS = 200_000_000  # In one method's draws.
@@ -43,6 +45,7 @@ def audit(
     seed: int = 0,
     delta: float = 0.0,
     confidence: float = 0.95,
+    claim: Claim | float | None = None,
     controls: bool = True,
     recipe: Mapping[str, Any] | None = None,
 ) -> Report:
@@ -51,6 +54,9 @@ def audit(
     The other arguments are those of `jaxaudit.audit`.
     """
     releases = _prepare(problem, methods, runs, seed, delta, confidence, controls)
+    claim = as_claim(claim, delta)
+    if claim:
+        on_trial([*releases])
     request = Manifest(
         protocol="convex",
         identity=_identify(problem, seed),
@@ -58,6 +64,8 @@ def audit(
         runs=runs,
         delta=delta,
         confidence=confidence,
+        claim=claim,
+        utility=Utility("loss", higher_is_better=False, part="retain"),
         recipe=None if recipe is None else dict(recipe),
         versions=[library_versions()],
     )
@@ -67,9 +75,7 @@ def audit(
             stored = folder.stored_runs(name)
             if missing := [run for run in every_run if run not in stored]:
                 folder.write(name, _draw(release, seed, missing))
-        report = analyse(folder)
-        folder.write_report(report.to_dict())
-    return report
+        return conclude(folder, releases)
 
 
 def plan(
@@ -83,21 +89,20 @@ def plan(
     controls: bool = True,
 ) -> Plan:
     releases = _prepare(problem, methods, runs, seed, delta, confidence, controls)
-    total, halves = runs.calibration + runs.evaluation, (runs.evaluation // 2,) * 2
+    total, halves = runs.calibration + runs.evaluation, (runs.evaluation // 2, runs.evaluation // 2)
 
     def prospect(name: str, release: Release) -> Prospect:
         own = audited_delta(release.certificate, delta)
-        ceiling = bounds.against_reference((0, 0), halves, delta=own, confidence=confidence)
+        ceiling = reference_ceiling(halves, bounds.Epsilon(own), confidence)
         return Prospect.of(name, own, ceiling, release.certificate, release.caveat)
 
     def trial() -> float:
         began = time.perf_counter()
         found = _draw(next(iter(releases.values())), seed, _TRIAL_RUNS.all())
-        levels: dict[str, Any] = {"delta": delta, "confidence": confidence}
-        sides = found.signs[:, 0] > 0
-        bound_against_reference(
-            found.scores[:, 0], sides, calibration=_TRIAL_RUNS.calibration, **levels
+        leak = find_reference_leak(
+            found.scores[:, 0], found.signs[:, 0] > 0, _TRIAL_RUNS.calibration
         )
+        leak.bound(bounds.Epsilon(delta), confidence)
         return time.perf_counter() - began
 
     compiling, each = trial(), trial() / len(_TRIAL_RUNS.all())
@@ -166,7 +171,7 @@ def _entry(problem: Problem, release: Release) -> Entry:
 
 
 def _draw(release: Release, seed: int, runs: Sequence[Run]) -> Evidence:
-    table = np.array(runs, np.int32)
+    table, began = np.array(runs, np.int32), time.perf_counter()
     is_unlearned, noise = map(np.asarray, _toss(np.uint32(seed), table, len(release.centre)))
     centres = np.where(is_unlearned[:, None], release.centre, release.reference)
     draws = (centres + release.sigma * noise.astype(np.float64)).astype(np.float32)
@@ -177,6 +182,7 @@ def _draw(release: Release, seed: int, runs: Sequence[Run]) -> Evidence:
         utility=np.zeros((len(runs), 1, 0), np.float32),
         diverged=~np.isfinite(draws.sum(1)),
         diagnostics=np.zeros(len(runs), []),
+        seconds=np.full(len(runs), (time.perf_counter() - began) / len(runs), np.float32),
     )
 
 

@@ -1,6 +1,6 @@
 """Arrays, files, TFDS and text to one in-memory form."""
 
-from jaxaudit.data.arrays import Data, Examples, Subset, from_arrays
+from jaxaudit.data.arrays import Data, Examples, Subset, from_arrays, standardised
 from jaxaudit.data.reduction import Reduction
 from jaxaudit.data.sources import load_digits, load_npz
 from jaxaudit.data.text import Corpus, Windows, by_roles, in_windows
@@ -22,4 +22,5 @@ __all__ = [
     "load_npz",
     "load_text",
     "load_tfds",
+    "standardised",
 ]

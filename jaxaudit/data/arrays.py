@@ -1,7 +1,7 @@
 """Examples in memory, and the views of them that replicas hold."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -86,6 +86,14 @@ def from_arrays(train: Any, test: Any = None) -> Data:
             )
     joined = Examples(*map(np.concatenate, zip(examples, held_out, strict=True)))
     return Data(joined, len(held_out.y))
+
+
+def standardised(data: Data) -> Data:
+    """With mean 0 and variance 1 along the inputs' last axis, over the training examples."""
+    x, y = data.examples
+    training = x[: len(data) - data.test_count].reshape(-1, x.shape[-1] if x.ndim > 1 else 1)
+    mean, spread = (np.float32(f(training, 0, dtype=np.float64)) for f in (np.mean, np.std))
+    return replace(data, examples=Examples((x - mean) / np.where(spread > 0, spread, 1), y))
 
 
 def _checked(role: str, pair: Any) -> Examples:

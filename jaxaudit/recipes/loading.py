@@ -72,6 +72,7 @@ def load_recipe(
         recipe = (ConvexRecipe if "loss" in tree else Recipe).model_validate(tree)
     except pydantic.ValidationError as error:
         raise InputError(explain(error)) from error
+    recipe._home = path.parent.absolute()
     # A path in the file starts at the file. One from an override starts at the working folder.
     if isinstance(recipe.data, File) and not {"data", "data.path"} & overrides.keys():
         data = recipe.data.model_copy(update={"path": path.parent / recipe.data.path.expanduser()})

@@ -1,12 +1,14 @@
 """A recipe's `methods` section to named methods."""
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import pydantic
 
 from jaxaudit.errors import InputError
+from jaxaudit.recipes import imports
 from jaxaudit.recipes.sections import Common, explain
 from jaxaudit.sweeps import sweep
 from jaxaudit.unlearning import CONTROLS, at_steps
@@ -44,18 +46,43 @@ def _expand(
     name: str, settings: dict[str, Any], factories: Factories, has_steps: bool
 ) -> dict[str, Any]:
     kind = settings.pop("kind", name)
-    if not isinstance(kind, str) or kind not in factories:
+    is_own = imports.is_reference(kind)
+    if not is_own and (not isinstance(kind, str) or kind not in factories):
         raise InputError(
             f"unknown method {kind if isinstance(kind, str) else name!r}; "
-            f"give one of {', '.join(factories)} as its name or its `kind`"
+            f"give one of {', '.join(factories)} or module:function as its name or its `kind`"
         )
     keys = {"sweep", "steps"} if has_steps else {"sweep"}
     extras = _Extras(**{key: settings.pop(key) for key in keys & settings.keys()})
     if doubled := extras.sweep.keys() & settings.keys():
         raise InputError(f"methods.{name}.{min(doubled)} is both set and swept; keep one of them")
-    factory = functools.partial(pydantic.validate_call(factories[kind]), **settings)
+    build = _own_factory(kind) if is_own else pydantic.validate_call(factories[kind])
+    factory = functools.partial(build, **settings)
     try:
         built = sweep(name, factory, **extras.sweep)
     except InputError as error:
         raise InputError(f"methods.{name}.{error}") from error
     return {key: at_steps(m, extras.steps) if extras.steps else m for key, m in built.items()}
+
+
+def _own_factory(reference: str) -> Callable[..., Any]:
+    """`reference` names a `Method`, a function `(key, model, job, **settings)`, or a factory."""
+    found = imports.resolve(reference)
+
+    def build(**settings: Any) -> Any:
+        if not callable(found):
+            if settings:
+                raise InputError(f"{min(settings)} is set, and {reference!r} takes no settings")
+            return found
+        unset = [
+            parameter
+            for name, parameter in inspect.signature(found).parameters.items()
+            if name not in settings
+            and parameter.default is parameter.empty
+            and parameter.kind <= parameter.POSITIONAL_OR_KEYWORD
+        ]
+        return (
+            functools.partial(found, **settings) if unset else imports.call(reference, **settings)
+        )
+
+    return build

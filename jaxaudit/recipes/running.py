@@ -5,12 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from jaxaudit import convex, hosts, planning, unlearning
+from jaxaudit.claims import Claim
 from jaxaudit.data import Data, tfds
 from jaxaudit.data.text import FORGET_SHARE
 from jaxaudit.errors import InputError
 from jaxaudit.game import DEFAULT_BATCHES, Pool
 from jaxaudit.pipeline import audit
 from jaxaudit.recipes.convex import ConvexRecipe
+from jaxaudit.recipes.imports import importing_from
 from jaxaudit.recipes.loading import AnyRecipe, load_recipe
 from jaxaudit.recipes.methods import build_methods
 from jaxaudit.recipes.schema import Recipe
@@ -19,31 +21,40 @@ from jaxaudit.report import Plan, Report
 from jaxaudit.store import Shard
 
 _SHARED_KEYS = ("runs", "seed", "delta", "confidence", "controls")
-_REPLICA_KEYS = ("pool", "predictor", "compute")
+_REPLICA_KEYS = ("pool", "attack", "compute")
 
 
 def run_recipe(
     recipe: AnyRecipe | str | os.PathLike[str],
     *,
     out: str | os.PathLike[str],
+    claim: Claim | float | None = None,
+    stop_early: bool = True,
     shard: str = "0/1",
     progress: bool = True,
 ) -> Report:
     """Runs a loaded recipe, a ready name or a YAML file. The other arguments are `audit`'s."""
     recipe = recipe if isinstance(recipe, AnyRecipe) else load_recipe(recipe)
-    arguments = _arguments(recipe)
-    arguments.update(out=out, recipe=recipe.model_dump(mode="json"))
-    if isinstance(recipe, ConvexRecipe):
+    with importing_from(recipe._home):
+        arguments = _arguments(recipe)
+        arguments.update(out=out, claim=claim, recipe=recipe.model_dump(mode="json"))
+        if isinstance(recipe, Recipe):
+            data = recipe.load_data()
+            arguments.update(stop_early=stop_early, shard=shard, progress=progress)
+            return audit(recipe.task(data), data, **arguments)
         if hosts.own_shard(Shard.parse(shard)) != Shard():
             raise InputError("a convex audit takes seconds and has no parts; run it in one process")
         return convex.audit(recipe.problem(), **arguments)
-    data = recipe.load_data()
-    return audit(recipe.task(data), data, shard=shard, progress=progress, **arguments)
 
 
 def plan_recipe(recipe: AnyRecipe | str | os.PathLike[str]) -> Plan:
     """What `run_recipe` would cost and could show. Nothing is downloaded."""
     recipe = recipe if isinstance(recipe, AnyRecipe) else load_recipe(recipe)
+    with importing_from(recipe._home):
+        return _plan(recipe)
+
+
+def _plan(recipe: AnyRecipe) -> Plan:
     arguments = _arguments(recipe)
     if isinstance(recipe, ConvexRecipe):
         return convex.plan(recipe.problem(), **arguments)
@@ -81,4 +92,4 @@ def _expected(recipe: Recipe, source: Tfds) -> tuple[Data, Pool]:
         m = pool.batches or DEFAULT_BATCHES
         size = max(1, int(FORGET_SHARE * sizes.train / m))
         pool = replace(pool, kind="uniform", batches=m, batch_size=size)
-    return recipe.reduce(data), pool
+    return recipe.shape(data), pool

@@ -1,34 +1,38 @@
 """The keys of a recipe. docs/recipes.md describes them."""
 
 import functools
+import inspect
 import math
 from collections.abc import Callable
 from dataclasses import fields
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import pydantic
-from flax import nnx
+from flax import linen, nnx
 from pydantic import Field, PositiveInt
 
 from jaxaudit import models
-from jaxaudit.data import Data, Reduction, Windows, by_roles, in_windows
+from jaxaudit.data import Data, Reduction, Windows, by_roles, in_windows, standardised
 from jaxaudit.engine import Compute
 from jaxaudit.errors import InputError, check_seed
 from jaxaudit.game import DEFAULT_BATCHES, Pool
 from jaxaudit.optimizers import Optimizer
-from jaxaudit.recipes.sections import Common, Section
-from jaxaudit.recipes.sources import Source
+from jaxaudit.recipes import imports
+from jaxaudit.recipes.sections import Common, Own, Reference, Section, by_kind
+from jaxaudit.recipes.sources import Source, load_own
 from jaxaudit.runs import Runs
-from jaxaudit.task import Task, classifier
+from jaxaudit.task import Task, classifier, regressor
+
+_RULE = {field.name for field in fields(Optimizer)}
 
 
 class MLP(Section):
     kind: Literal["mlp"]
     hidden: tuple[PositiveInt, ...] = (128,)
 
-    def build(self, data: Data) -> Callable[..., nnx.Module]:
+    def build(self, data: Data, outputs: int) -> Callable[..., nnx.Module]:
         inputs = math.prod(data.examples.x.shape[1:])
-        return functools.partial(models.MLP, inputs, self.hidden, data.count_classes())
+        return functools.partial(models.MLP, inputs, self.hidden, outputs)
 
 
 class TinyNet(Section):
@@ -38,8 +42,8 @@ class TinyNet(Section):
     epsilon: pydantic.PositiveFloat = 1e-6
     fan: Literal["in", "out"] = "in"
 
-    def build(self, data: Data) -> Callable[..., nnx.Module]:
-        sizes = data.examples.x.shape[-1], self.widths, data.count_classes()
+    def build(self, data: Data, outputs: int) -> Callable[..., nnx.Module]:
+        sizes = data.examples.x.shape[-1], self.widths, outputs
         return functools.partial(
             models.TinyNet, *sizes, **self.model_dump(exclude={"kind", "widths"})
         )
@@ -50,21 +54,21 @@ class LSTM(Section):
     embedding: PositiveInt = 8
     hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (256, 256)
 
-    def build(self, data: Data) -> Callable[..., nnx.Module]:
+    def build(self, data: Data, outputs: int) -> Callable[..., nnx.Module]:
         tokens = data.examples.x
         if tokens.dtype.kind == "f" or tokens.ndim != 2 or tokens.min() < 0:
             raise InputError(
                 f"an example is {tokens.dtype}{list(tokens.shape[1:])} from {tokens.min()}; "
                 "the lstm model needs a row of token numbers, counted from 0"
             )
-        vocabulary = max(data.count_classes(), int(tokens.max()) + 1)
+        vocabulary = max(outputs, int(tokens.max()) + 1)
         return functools.partial(models.CharLSTM, vocabulary, self.embedding, self.hidden)
 
 
 class Training(Section):
     epochs: int
     batch_size: int
-    learning_rate: float
+    learning_rate: float | None = None
     schedule: str = "constant"
     clip_norm: float | None = None
     rule: str = "sgd"
@@ -73,39 +77,91 @@ class Training(Section):
     keep_best: bool = False
     init_seed: int | None = None
     precision: str = "float32"
+    optimizer: Own | None = None
+    loss: Reference | None = None
+    augment: Reference | None = None
+
+    def build_optimizer(self) -> Any:
+        rule = self.model_dump(include=_RULE, exclude_defaults=True)
+        if self.optimizer is None and self.learning_rate is None:
+            raise InputError("the key 'training.learning_rate' is missing; add it")
+        if self.optimizer and rule:
+            raise InputError(f"training has both an optimizer and a {min(rule)}; keep one of them")
+        if self.optimizer:
+            return imports.call(self.optimizer.kind, **self.optimizer.settings)
+        return Optimizer(**rule)
+
+
+Model: Any = by_kind(MLP, TinyNet, LSTM)
 
 
 class Recipe(Common):
     data: Source
     text: Windows = Windows()
     reduce: Reduction = Reduction()
+    standardise: bool = False
     pool: Pool = Pool()
-    model: Annotated[MLP | TinyNet | LSTM, Field(discriminator="kind")]
+    model: Model
+    target: Literal["class", "number"] = "class"
     training: Training
-    score: str = "log_odds"
-    predictor: str = "auto"
+    score: str | None = None
+    views: int = 0
+    attack: str = "auto"
     runs: Runs = Runs()
     compute: Compute = Compute()
 
     def load_data(self) -> Data:
-        loaded = self.data.load()
+        loaded = load_own(self.data) if isinstance(self.data, Own) else self.data.load()
         if isinstance(loaded, Data):
             if self.text != Windows():
                 raise InputError("the key 'text' is set and the data is no text; remove the key")
-            return self.reduce(loaded)
+            return self.shape(loaded)
+        if self.standardise:
+            raise InputError("the key 'standardise' is set and the data is text; remove the key")
         if self.pool.kind != "roles":
             return self.reduce(in_windows(loaded, self.text))
         check_seed("seed", self.seed)
         chunks = self.pool.batches or DEFAULT_BATCHES
         return self.reduce(by_roles(loaded, self.text, chunks=chunks, seed=self.seed))
 
+    def shape(self, data: Data) -> Data:
+        return standardised(self.reduce(data)) if self.standardise else self.reduce(data)
+
     def task(self, data: Data) -> Task:
-        training = self.training.model_dump()
-        rule = {field.name: training.pop(field.name) for field in fields(Optimizer)}
-        return classifier(
-            self.model.build(data),
-            optimizer=Optimizer(**rule),
-            score=self.score,
-            settings={"model": self.model.model_dump(mode="json"), "score": self.score, **rule},
-            **training,
+        training = self.training
+        named = {"loss": training.loss, "augment": training.augment, "score": self.score}
+        own = {key: imports.resolve(n) for key, n in named.items() if n and imports.is_reference(n)}
+        settings = {
+            "model": self.model.model_dump(mode="json"),
+            "target": self.target,
+            "score": self.score or {"class": "log_odds", "number": "residual"}[self.target],
+            **training.model_dump(include=_RULE),
+        }
+        # The names of a user's functions would not show that they have changed.
+        is_ours = not (own or training.optimizer or isinstance(self.model, Own))
+        return (classifier if self.target == "class" else regressor)(
+            self._build_model(data),
+            optimizer=training.build_optimizer(),
+            views=self.views,
+            settings=settings if is_ours else None,
+            **training.model_dump(exclude={*_RULE, "optimizer", "loss", "augment"}),
+            **{"score": settings["score"], **own},
         )
+
+    def _build_model(self, data: Data) -> Any:
+        if not isinstance(self.model, Own):
+            is_class = self.target == "class"
+            return self.model.build(
+                data, data.count_classes() if is_class else data.examples.y[0].size
+            )
+        found = imports.resolve(self.model.kind)
+        if isinstance(found, linen.Module) or not callable(found):
+            if self.model.settings:
+                raise InputError(
+                    f"{self.model.kind!r} takes no settings; remove them from the model"
+                )
+            return found
+        is_nnx = isinstance(found, type) and issubclass(found, nnx.Module)
+        if is_nnx or "rngs" in inspect.signature(found).parameters:
+            return functools.partial(found, **self.model.settings)
+        return imports.call(self.model.kind, **self.model.settings)

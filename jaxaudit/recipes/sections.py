@@ -1,12 +1,43 @@
 """What all parts of a recipe share."""
 
-from typing import Any
+import functools
+import operator
+from pathlib import Path
+from typing import Annotated, Any, get_args
 
 import pydantic
+
+from jaxaudit.recipes import imports
+
+Reference = Annotated[str, pydantic.Field(pattern=imports.PATTERN)]
 
 
 class Section(pydantic.BaseModel):
     model_config = pydantic.ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Own(pydantic.BaseModel, frozen=True, extra="allow"):
+    """A section whose `kind` is module:function. Its other keys are that function's arguments."""
+
+    kind: Reference
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model_extra or {}
+
+
+def by_kind(*sections: Any) -> Any:
+    """The type of a key whose `kind` picks one of `sections`, or names the user's function."""
+    kinds = {get_args(section.model_fields["kind"].annotation)[0]: section for section in sections}
+
+    def tag(value: Any) -> Any:
+        kind = value.get("kind") if isinstance(value, dict) else getattr(value, "kind", None)
+        return "own" if imports.is_reference(kind) else kind if isinstance(kind, str) else None
+
+    options = [Annotated[section, pydantic.Tag(k)] for k, section in (kinds | {"own": Own}).items()]
+    message = f"its kind must be {', '.join(kinds)} or module:function"
+    choice = pydantic.Discriminator(tag, custom_error_type="kind", custom_error_message=message)
+    return Annotated[functools.reduce(operator.or_, options), choice]
 
 
 class Common(Section):
@@ -17,6 +48,7 @@ class Common(Section):
     seed: int = 0
     delta: float = 0.0
     confidence: float = 0.95
+    _home: Path | None = None  # The folder of the recipe's file.
 
     @pydantic.field_validator("methods", mode="before")
     @classmethod

@@ -1,13 +1,14 @@
 """A recipe's `data` section."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Any, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import PositiveInt
 
 from jaxaudit import data
 from jaxaudit.data import Corpus, Data
-from jaxaudit.recipes.sections import Section
+from jaxaudit.recipes import imports
+from jaxaudit.recipes.sections import Own, Section, by_kind
 
 
 class Digits(Section):
@@ -64,4 +65,13 @@ class Tfds(Section):
         return data.load_tfds(self.name, self.directory)
 
 
-Source = Annotated[Digits | Npz | Text | JsonLines | Tfds, Field(discriminator="kind")]
+Source: Any = by_kind(Digits, Npz, Text, JsonLines, Tfds)
+
+
+def load_own(section: Own) -> Data:
+    """The function returns (x, y), or ((x, y), (x_test, y_test))."""
+    found = imports.call(section.kind, **section.settings)
+    if isinstance(found, Data):
+        return found
+    has_test = isinstance(found, tuple) and len(found) == 2 and isinstance(found[0], tuple)
+    return data.from_arrays(*found) if has_test else data.from_arrays(found)

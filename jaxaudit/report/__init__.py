@@ -1,7 +1,6 @@
-"""Results and plans, for programs and for the terminal."""
+"""Results and plans, for programs, the terminal and the browser."""
 
 from jaxaudit.report.plans import Plan, Prospect
-from jaxaudit.report.results import Report, Result, StepResult
-from jaxaudit.report.terminal import render
+from jaxaudit.report.results import Bounds, Choice, Report, Result, StepResult
 
-__all__ = ["Plan", "Prospect", "Report", "Result", "StepResult", "render"]
+__all__ = ["Bounds", "Choice", "Plan", "Prospect", "Report", "Result", "StepResult"]

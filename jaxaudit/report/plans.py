@@ -5,7 +5,8 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from jaxaudit.certificate import Certificate
-from jaxaudit.report.terminal import describe, page, rounded_down
+from jaxaudit.report.terminal import page
+from jaxaudit.report.words import describe, rounded_down
 from jaxaudit.runs import Runs
 
 

@@ -1,12 +1,42 @@
 """What an audit found."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+import os
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from jaxaudit.bounds import Bounds, Choice
+from jaxaudit.baselines import Baselines
 from jaxaudit.certificate import Certificate
-from jaxaudit.leaks import Threshold
-from jaxaudit.runs import Runs
+from jaxaudit.claims import Verdict
+from jaxaudit.exposure import Exposure
+from jaxaudit.runs import Runs, Setting
+from jaxaudit.store import files
+from jaxaudit.utility import Utility
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+# For the page alone. Without them the JSON is short, and depends on the scores and nothing else.
+_NOT_IN_JSON = frozenset({"seconds", "provenance", "roc", "overlaps"})
+
+
+@dataclass(frozen=True)
+class Bounds(Baselines):
+    """Other lower bounds from the same runs, each valid alone."""
+
+    one_sided: float | None = None  # On ε, where only P_S ≤ e^ε·Q + δ is claimed.
+    mu: float | None = None  # On μ of Gaussian unlearning.
+    rho: float | None = None  # On ρ of zCDP.
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What the calibration runs chose."""
+
+    attack: str
+    scale: str
+    test: str
 
 
 @dataclass(frozen=True)
@@ -15,9 +45,7 @@ class StepResult:
 
     step: int
     epsilon: float
-    bounds: Bounds
-    choice: Choice
-    accuracy: dict[str, float]
+    utility: dict[str, float]
 
 
 @dataclass(frozen=True)
@@ -26,33 +54,42 @@ class Result:
 
     method: str
     epsilon: float  # The headline lower bound.
+    together: float  # The same at an error rate that all methods share.
     delta: float  # The certificate's, or else the audit's.
     ceiling: float  # What a perfect attack would show.
     certificate: Certificate | None
     caveat: str | None
     bounds: Bounds
-    choice: Choice | Threshold
-    accuracy: dict[str, float]  # "retain", "forget" and "test", averaged over all runs.
+    curve: tuple[tuple[float, float], ...] = field(repr=False)  # Pairs of δ and ε_LB.
+    choice: Choice
+    utility: dict[str, float]  # On "retain", "forget" and "test", averaged over the runs.
+    collapsed: bool  # Whether the model is so poor that a low bound says nothing.
     diverged: int  # Runs with a non-finite score. They stay in every count.
     diagnostics: dict[str, float | None]  # The mean of each one's finite values.
+    exposure: Exposure | None = field(repr=False)
     steps: tuple[StepResult, ...]
+    seconds: float = field(repr=False, compare=False)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     """An audit's results, indexed by method: `report["finetune"].epsilon`."""
 
     results: tuple[Result, ...]
+    verdict: Verdict | None
     unfinished: tuple[str, ...]  # Methods in the folder that still lack runs.
-    protocol: str  # "replicas" or "convex".
-    seed: int
+    protocol: str
+    seed: int | None
+    pool: str | None
     batches: int
     batch_size: int
     runs: Runs
-    other_looks: tuple[Runs, ...]  # Other sizes at which this audit was reported.
-    other_predictors: tuple[str, ...]
+    runs_saved: int  # Evaluation runs that were not needed to refute the claim.
+    other_looks: tuple[Setting, ...]  # Other ways in which this audit was reported.
     delta: float
     confidence: float
+    utility: Utility | None
+    provenance: dict[str, Any] = field(compare=False)
 
     def __getitem__(self, method: str) -> Result:
         return {result.method: result for result in self.results}[method]
@@ -60,10 +97,45 @@ class Report:
     def __contains__(self, method: str) -> bool:
         return any(result.method == method for result in self.results)
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         from jaxaudit.report.terminal import render
 
         return render(self)
 
+    def _repr_html_(self) -> str:
+        from jaxaudit.report.page import summary
+
+        return summary(self)
+
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return asdict(
+            self, dict_factory=lambda pairs: {k: v for k, v in pairs if k not in _NOT_IN_JSON}
+        )
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A row for each method, and for each of its named steps."""
+        from jaxaudit.report.tables import frame
+
+        return frame(self)
+
+    def figures(self) -> "dict[str, Figure]":
+        """The page's Matplotlib figures, by name."""
+        from jaxaudit.report.figures import draw
+
+        return {name: figure for name, figure in draw(self).items() if figure}
+
+    def files(self) -> dict[str, bytes | None]:
+        """Each file of the report by its path, with None for a figure that does not apply."""
+        from jaxaudit.report import drawing, figures, page, tables
+
+        drawn = {name: drawing.as_svg(f) if f else None for name, f in figures.draw(self).items()}
+        return {
+            "report.json": files.as_json(self.to_dict()),
+            "report.csv": tables.as_csv(tables.frame(self)),
+            "report.html": page.render(self, drawn).encode(),
+            **{f"figures/{name}.svg": svg for name, svg in drawn.items()},
+        }
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes report.html, report.json, report.csv and figures/ into `folder`."""
+        files.write_all(Path(folder), self.files())

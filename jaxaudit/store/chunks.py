@@ -11,7 +11,7 @@ from jaxaudit.errors import InputError, first_line
 from jaxaudit.runs import Run
 from jaxaudit.store import files
 
-UTILITY = ("retain", "forget", "test")
+PARTS = ("retain", "forget", "test")  # Where utility is measured.
 
 
 @dataclass(frozen=True)
@@ -21,9 +21,10 @@ class Evidence:
     runs: np.ndarray  # [runs, 2]: phase and number.
     signs: np.ndarray  # [runs, m]
     scores: np.ndarray  # [runs, views, features], in pool order.
-    utility: np.ndarray  # [runs, views, len(UTILITY)]
+    utility: np.ndarray  # [runs, views, len(PARTS)]
     diverged: np.ndarray  # [runs]
     diagnostics: np.ndarray  # [runs], with a named field for each.
+    seconds: np.ndarray  # [runs]: wall time, with all of a training that methods share.
 
     def names(self) -> list[Run]:
         return [Run(*run) for run in self.runs.tolist()]

@@ -6,7 +6,7 @@ import json
 import os
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -49,9 +49,22 @@ def remove_scratch(directory: Path) -> None:
             path.unlink(missing_ok=True)
 
 
+def write_all(directory: Path, contents: Mapping[str, bytes | None]) -> None:
+    """Writes each file, or removes it where its content is None."""
+    for name, content in contents.items():
+        if content is None:
+            (directory / name).unlink(missing_ok=True)
+        else:
+            with atomic(directory / name) as file:
+                file.write(content)
+
+
 def write_json(path: Path, value: Any) -> None:
-    with atomic(path) as file:
-        file.write(json.dumps(value, indent=2, allow_nan=False).encode() + b"\n")
+    write_all(path.parent, {path.name: as_json(value)})
+
+
+def as_json(value: Any) -> bytes:
+    return json.dumps(value, indent=2, allow_nan=False).encode() + b"\n"
 
 
 def fingerprint(*values: Any) -> str:

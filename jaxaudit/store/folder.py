@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,12 @@ from typing import Any
 import filelock
 import numpy as np
 
-from jaxaudit.errors import InputError
+from jaxaudit.errors import InputError, first_line
 from jaxaudit.runs import Run
 from jaxaudit.store import chunks, files, locks, manifest
 from jaxaudit.store.chunks import Evidence
 from jaxaudit.store.locks import Shard
-from jaxaudit.store.manifest import Manifest
+from jaxaudit.store.manifest import Look, Manifest
 from jaxaudit.store.snapshots import CHECKPOINTS, TRAINED, list_checkpoints
 
 _MANIFEST, _SPLIT, _REPORT, _SCORES = "manifest.json", "split.npz", "report.json", "scores"
@@ -38,9 +39,7 @@ class Folder:
         cls, path: Path, request: Manifest, split: dict[str, np.ndarray], shard: Shard
     ) -> Iterator["Folder"]:
         """Starts the audit `request`, or goes on with it, as the only writer of `shard`."""
-        for part in (path, *path.parents):
-            if part.exists() and not part.is_dir():
-                raise InputError(f"{part} is a file; give a folder for the audit")
+        cls.check_place(path)
         with contextlib.ExitStack() as held:
             with _manifest_lock(path):
                 held.callback(locks.claim(path / "locks", shard).release)
@@ -58,6 +57,31 @@ class Folder:
                 folder._tidy(shard)
                 held.close()  # Within the lock, so that one of two that end together is the last.
 
+    @staticmethod
+    def exists(path: Path) -> bool:
+        return (path / _MANIFEST).exists()
+
+    @staticmethod
+    def check_place(path: Path) -> None:
+        for part in (path, *path.parents):
+            if part.exists() and not part.is_dir():
+                raise InputError(f"{part} is a file; give a folder for the audit")
+
+    def changed(self, **changes: Any) -> "Folder":
+        """The same folder, read as if its manifest had these `changes`."""
+        return Folder(self.path, self.manifest.changed(**changes))
+
+    def pool(self) -> np.ndarray:
+        """The ids [m, batch size] of the examples in each forget batch."""
+        try:
+            with (self.path / _SPLIT).open("rb") as raw:
+                return np.lib.npyio.NpzFile(raw, allow_pickle=False)["pool"]
+        except (ValueError, KeyError, EOFError, OSError, zipfile.BadZipFile) as error:
+            raise InputError(
+                f"{self.path / _SPLIT} is damaged ({first_line(error)}); "
+                "delete that file and run the audit again to write it anew"
+            ) from error
+
     @property
     def fingerprint(self) -> str:
         return files.fingerprint(self.manifest.identity.model_dump())
@@ -72,19 +96,27 @@ class Folder:
         """The method's evidence for all of `runs`, or None: dropping a run could bias a bound."""
         return chunks.select(list(chunks.read_all(*self._place(method))), runs)
 
+    def read_made(self, method: str) -> Evidence | None:
+        """The planned runs or, if the audit stopped early, as many of the first as are stored."""
+        runs, stored = self.manifest.runs.all(), list(chunks.read_all(*self._place(method)))
+        names = {run for chunk in stored for run in chunk.names()}
+        made = list(itertools.takewhile(names.__contains__, runs))
+        return chunks.select(stored, made) if len(made) >= self.manifest.made.total else None
+
     def write(self, method: str, evidence: Evidence) -> None:
         chunks.write(*self._place(method), evidence)
 
-    def write_report(self, report: dict[str, Any]) -> None:
-        """Saves the report, and records that the audit was read at this size and in this way."""
+    def record_look(self, methods: Sequence[str]) -> None:
+        """Records that `methods` were read at this size and with this attack."""
+        look = Look(setting=self.manifest.setting, methods=tuple(methods))
         with _manifest_lock(self.path):
             current = Folder.open(self.path).manifest
-            read = {
-                "looks": [*dict.fromkeys([*current.looks, self.manifest.runs])],
-                "predictors": [*dict.fromkeys([*current.predictors, self.manifest.predictor])],
-            }
-            self._write_manifest(current.model_copy(update=read))
-            files.write_json(self.path / _REPORT, report)
+            looks = [*dict.fromkeys([*current.looks, look])]
+            self._write_manifest(current.changed(looks=looks, stopped_at=self.manifest.stopped_at))
+
+    def write_report(self, contents: Mapping[str, bytes | None]) -> None:
+        with _manifest_lock(self.path):
+            files.write_all(self.path, contents)
 
     def _tidy(self, shard: Shard) -> None:
         """Removes what killed writers left, if `shard` is the only live one.
@@ -94,7 +126,7 @@ class Folder:
         if locks.held(self.path / "locks") - {locks.path_of(self.path / "locks", shard)}:
             return
         homes = (self.path.glob(f"{name}/*") for name in (_SCORES, CHECKPOINTS, TRAINED))
-        for directory in itertools.chain([self.path], *homes):
+        for directory in itertools.chain([self.path, self.path / "figures"], *homes):
             files.remove_scratch(directory)
         if (checkpoints := list_checkpoints(self.path)) and self._is_complete():
             for checkpoint in checkpoints:
@@ -122,8 +154,15 @@ def _manifest_lock(path: Path) -> filelock.BaseFileLock:
 
 
 def _updated(path: Path, request: Manifest) -> Manifest:
-    if (path / _MANIFEST).exists():
-        return manifest.merge(Folder.open(path).manifest, request, path)
+    if Folder.exists(path):
+        stored = Folder.open(path)
+        # A method that failed before its first run may be mended, and keep its name.
+        kept = {
+            name: entry
+            for name, entry in stored.manifest.methods.items()
+            if stored.manifest.protocol != "program" or stored.stored_runs(name)
+        }
+        return manifest.merge(stored.manifest.changed(methods=kept), request, path)
     for name in (_SPLIT, _REPORT, _SCORES):
         if (path / name).exists():
             raise InputError(

@@ -11,8 +11,11 @@ import pydantic
 
 import jaxaudit
 from jaxaudit.certificate import Certificate
+from jaxaudit.claims import Claim
 from jaxaudit.errors import InputError, first_line
-from jaxaudit.runs import Runs
+from jaxaudit.names import CONTROL_NAMES
+from jaxaudit.runs import Runs, Setting
+from jaxaudit.utility import Utility
 
 FORMAT = 1
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy")
@@ -47,7 +50,7 @@ class Sizes(pydantic.BaseModel, frozen=True, extra="forbid"):
 class Identity(pydantic.BaseModel, frozen=True, extra="forbid"):
     """All that every method's scores depend on. It never changes once stored."""
 
-    seed: int
+    seed: int | None  # None where the secrets came from a file.
     data: str  # A fingerprint of the arrays.
     pool: Sizes
     split: str  # A fingerprint of the rows in each part.
@@ -69,19 +72,61 @@ class Entry(pydantic.BaseModel, frozen=True, extra="forbid"):
         return {**self.settings, **{f"the method's {key}": claims[key] for key in claims}}
 
 
+class Look(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """A report that was made, and the methods in it."""
+
+    setting: Setting
+    methods: tuple[str, ...]
+
+
 class Manifest(pydantic.BaseModel, frozen=True, extra="forbid"):
     format: int = FORMAT
-    protocol: Literal["replicas", "convex"] = "replicas"
+    # Who made the scores: the engine, the convex audit, a user's function, or a user's file.
+    protocol: Literal["replicas", "convex", "program", "file"] = "replicas"
     identity: Identity
     methods: dict[str, Entry]
     runs: Runs
-    delta: float
-    confidence: float
-    predictor: str = "auto"
+    pool: str | None = None  # Its kind.
+    utility: Utility | None = None
+    delta: float = 0.0
+    confidence: float = 0.95
+    attack: str = "auto"
+    claim: Claim | None = None
+    may_grow: bool = True  # Only a file of scores can be known not to.
+    stops_early: bool = False
+    stopped_at: int | None = None  # The evaluation runs that refuted the claim.
     recipe: Settings | None = None
-    looks: list[Runs] = []  # Every size at which a report was made.
-    predictors: list[str] = []  # Every predictor with which one was made.
+    looks: list[Look] = []
     versions: list[dict[str, str]]  # Every set of libraries that opened the folder to write.
+
+    @property
+    def made(self) -> Runs:
+        """The runs that every reported method has."""
+        return Runs(self.runs.calibration, self.stopped_at or self.runs.evaluation)
+
+    @property
+    def setting(self) -> Setting:
+        return Setting(self.runs, self.attack)
+
+    @property
+    def shared_confidence(self) -> float:
+        """Each method's, for a statement on all of them. The controls stand apart."""
+        tried = [method for method in self.methods if method not in CONTROL_NAMES]
+        return 1 - (1 - self.confidence) / len(tried or self.methods)
+
+    def settings_of(self, method: str) -> list[Setting]:
+        """Each way in which `method` has been read, in order, up to the present one."""
+        earlier = [look.setting for look in self.looks if method in look.methods]
+        return [*dict.fromkeys([*earlier, self.setting])]
+
+    def provenance(self) -> Settings:
+        """What was audited, and with which libraries."""
+        methods: Any = {name: entry.settings for name, entry in self.methods.items()}
+        recipe = self.recipe or {"task": self.identity.task, "methods": methods}
+        return as_stored({"recipe": recipe, "versions": self.versions})
+
+    def changed(self, **changes: Any) -> "Manifest":
+        return self.model_copy(update=changes)
 
 
 def read(path: Path) -> Manifest:
@@ -120,13 +165,10 @@ def merge(stored: Manifest, request: Manifest, where: Path) -> Manifest:
                 "undo the change, give the method a new name or use another folder"
             )
     new_versions = [entry for entry in request.versions if entry not in stored.versions]
-    return request.model_copy(
-        update={
-            "methods": stored.methods | request.methods,
-            "looks": stored.looks,
-            "predictors": stored.predictors,
-            "versions": stored.versions + new_versions,
-        }
+    return request.changed(
+        methods=stored.methods | request.methods,
+        looks=stored.looks,
+        versions=stored.versions + new_versions,
     )
 
 
@@ -139,6 +181,8 @@ def _differences(stored: Any, asked: Any, key: str = "") -> list[str]:
         ]
     if stored == asked:
         return []
+    if key.endswith(".code"):
+        return ["its code or a value that it uses differs (pass same_code=True if no result can)"]
     if key.endswith(".computation"):
         return [f"{key[1:]} differs (its code, a value that it uses, or the version of JAX)"]
     return [f"{key[1:]} was {stored!r} and is now {asked!r}"]

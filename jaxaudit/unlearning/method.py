@@ -106,6 +106,8 @@ def as_method(method: AnyMethod, context: Context) -> Method:
         return method
     if isinstance(method, Uncalibrated):
         return method.calibrate(context)
+    if not callable(method):
+        raise InputError(f"it is a {type(method).__name__}; give a function (key, model, job)")
     return Method(lambda key, model, job: (method(key, model, job), {}))
 
 

@@ -116,6 +116,7 @@ def _learning_rate(context: Context, rewind_steps: int) -> float:
         and task.batch_size >= context.retain_count + context.forget_count
         and task.max_norm is None
         and not task.keep_best
+        and task.augment is None
     ):
         raise InputError(
             "rewinding needs plain full-batch descent; train with Optimizer(learning_rate) alone "

@@ -25,13 +25,13 @@ def by_hand(weights, signs, r):
 )
 def test_overlaps_match_a_count_by_hand(weights, signs):
     found = count_overlaps(np.array([weights], np.float32), np.array([signs]), RS)
-    assert found[:, 0].tolist() == [by_hand(weights, signs, r) for r in RS]
+    assert [found[r][0] for r in RS] == [by_hand(weights, signs, r) for r in RS]
 
 
 @pytest.mark.parametrize("weights", [[0] * 6, [1, 1, 0, 0, 0, 1]])
 def test_ties_are_worth_exactly_chance_over_all_secrets(weights):
     signs = np.array(sorted(set(itertools.permutations([1, 1, 1, -1, -1, -1]))))
-    overlaps = np.asarray(count_overlaps(np.tile(np.float32(weights), (20, 1)), signs, RS))
+    overlaps = np.array([*count_overlaps(np.tile(weights, (20, 1)), signs, RS).values()])
     np.testing.assert_allclose(overlaps.mean(1), RS / 2)
     shares = np.bincount(overlaps[-1])[::2] / 20
     np.testing.assert_allclose(shares, stats.hypergeom(6, 3, 3).pmf(range(4)))

@@ -7,21 +7,10 @@ from scipy import stats
 from jaxaudit import InputError, bounds
 
 
-def test_known_values():
-    assert bounds.against_reference((0, 0), (5, 5)) == 0
-    assert bounds.against_reference((0, 0), (50, 50)) == pytest.approx(2.570, abs=1e-3)
-    assert bounds.against_reference((0, 0), (0, 50)) == 0
-
-
-def test_the_rates_are_scipys_exact_intervals():
-    low, high = (stats.binomtest(k, 200).proportion_ci(0.95).high for k in (3, 60))
-    expected = math.log((1 - 0.01 - high) / low)
-    assert bounds.against_reference((60, 3), (200, 200), delta=0.01) == pytest.approx(expected)
-
-
 @pytest.mark.parametrize("errors", [(0, 0), (0, 30), (10, 12), (25, 25)])
 def test_two_unlearned_models_give_between_half_and_all_of_it(errors):
-    whole = bounds.against_reference(errors, (50, 50))
+    low, high = (stats.binomtest(k, 50).proportion_ci(0.95).high for k in errors)
+    whole = max(0, math.log((1 - high) / low))  # Were one of the two the reference itself.
     assert whole / 2 - 1e-9 <= bounds.pairwise(errors, (50, 50)) <= whole
 
 

@@ -90,7 +90,7 @@ def test_false_alarms(mechanism, m, r, epsilon, delta):
         found["chernoff"] = [bounds.chernoff(overlaps, m=m, r=r) for overlaps in audits[:200]]
         found["median"] = [bounds.median(overlaps, m=m, r=r) for overlaps in audits]
     alarms = {name: np.greater(values, epsilon) for name, values in found.items()}
-    assert alarms.pop("sum").sum() <= MOST_ALARMS
+    assert max(alarms.pop("sum").sum(), alarms.pop("rank").sum()) <= MOST_ALARMS
     assert all(alarm.mean() <= 0.05 for alarm in alarms.values()), alarms
 
 

@@ -8,21 +8,7 @@ import numpy as np
 import pytest
 
 import jaxaudit as ja
-from jaxaudit import cli
-from tests import tiny
-
-
-@pytest.fixture
-def jaxaudit(monkeypatch, capfd, tmp_path):
-    """Runs the command in this process. Returns its status, standard output and standard error."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.delenv("JAXAUDIT_TRACEBACK", raising=False)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["jaxaudit", *map(str, arguments)])
-        return cli.main(), *capfd.readouterr()
-
-    return call
+from tests import made_up, tiny
 
 
 def strict_json(text):
@@ -64,7 +50,7 @@ def test_report_repeats_run_from_the_folder_alone(jaxaudit, recipe, tmp_path):
     (row,) = (line.split() for line in table.splitlines() if line.startswith("finetune"))
     assert row[2] == "n/a"
     assert 0 <= result["ceiling"] - float(row[3]) < 0.01
-    assert row[4:] == [*(f"{share:.1%}" for share in result["accuracy"].values()), "0"]
+    assert row[4:] == [*(f"{share:.1%}" for share in result["utility"].values()), "0"]
     assert "With 95% confidence" in table
 
 
@@ -114,6 +100,14 @@ def test_a_bad_setting_is_one_line(jaxaudit, recipe, override, message):
         (["run", "digits", "--shard", "1"], "give I/N"),
         (["run", "digits", "--set", "methods={}", "--out", "bad.yaml"], "is a file"),
         (["run", "digits", "--set", "methods={}", "--out", "bad.yaml/audit"], "is a file"),
+        (["run", "digits", "--claim", "-1"], "the claim is -1"),
+        (["run", "digits", "--one-sided"], "give --claim too"),
+        (["analyze", "bad.yaml"], "--calibration-runs"),
+        (["analyze", "bad.yaml", "--calibration-runs", "4"], "no header"),
+        (["analyze", ".", "--calibration-runs", "4"], "is no file"),
+        (["analyze", "bad.yaml", "--challenge", "."], "cannot read the challenge"),
+        (["challenge", "--examples", "10", "--batches", "9", "--out", "c"], "too few examples"),
+        (["power", "absent"], "no manifest.json"),
         (["report", "absent"], "no manifest.json"),
         (["report", "bad.yaml"], "no manifest.json"),
     ],
@@ -153,7 +147,7 @@ def test_a_damaged_chunk_is_one_line(jaxaudit, folder):
     ],
 )
 def test_any_other_failure_is_one_line_and_status_three(jaxaudit, monkeypatch, error, message):
-    def fail(folder):
+    def fail(folder, **options):
         raise error
 
     monkeypatch.setattr("jaxaudit.analysis.load_report", fail)
@@ -165,3 +159,26 @@ def test_help_does_not_wait_for_jax():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--set" in done.stdout
     assert not re.search(r"\| +jax$", done.stderr, re.MULTILINE)
+
+
+def test_the_exit_status_gates_a_claim(jaxaudit):
+    np.savez("s.npz", **dict(zip(["scores", "signs"], made_up.leaky(), strict=True)))
+    analyze = "analyze", "s.npz", "--calibration-runs", 24, "--out", "audit"
+    for command in (analyze, ("report", "audit")):
+        for claim, status, outcome in [
+            (20, 0, "not refuted"),
+            (99, 0, "could not be refuted"),
+            (1, 1, "refuted"),
+        ]:
+            found, out, _ = jaxaudit(*command, "--claim", claim, "--delta", 1e-5, "--json")
+            verdict = strict_json(out)["verdict"]
+            assert (found, verdict["outcome"], verdict["claim"]["delta"]) == (status, outcome, 1e-5)
+    status, table, _ = jaxaudit("report", "audit")
+    assert (status, "is refuted" in table) == (0, True)
+
+
+def test_run_takes_a_claim_and_its_delta(jaxaudit):
+    runs = "runs={calibration: 400, evaluation: 400}"
+    status, out, _ = jaxaudit("run", "convex-output", "--set", runs, "--claim", 1, "--delta", 0.01)
+    assert status == 1
+    assert "The claim ε = 1 at δ = 0.01 is refuted" in out

@@ -47,7 +47,7 @@ def test_more_runs_extend_the_same_draws_and_other_changes_are_refused(audited, 
         )
 
     audit(runs=ja.Runs(200, 10))
-    assert audit()["sound"] == audited[1]["sound"]
+    assert audit()["sound"] == replace(audited[1]["sound"], collapsed=False)  # It has no control.
     with pytest.raises(ja.InputError, match="ridge was"):
         audit(replace(PROBLEM, loss=convex.Squared(0.1, True)))
     with pytest.raises(ja.InputError, match="another method 'sound'"):

@@ -16,6 +16,8 @@ TEXT |= {"training.epochs": 1}
 ONE_CHAIN = {"methods.hessian.chains": 1, "methods.hessian.depth": 3}
 SHRUNK = {
     "digits": {"training.epochs": 1, **FEW_RUNS},
+    "digits-canaries": {"training.epochs": 1, **FEW_RUNS},
+    "cifar100-mlp": {"model.hidden": [4], "reduce": {}, "pool.batches": 6, **FEW_RUNS},
     "cifar100": IMAGES | {"methods.interleaved.sweep.plain_steps": [2]},
     "cifar100-small": IMAGES | ONE_CHAIN,
     "cifar100-small-certified": IMAGES

@@ -65,7 +65,7 @@ def test_more_runs_compute_only_the_new_ones(folder, tmp_path, segments):
     report = tiny.audit(folder, runs=more)
     assert segments.epochs == {tiny.TRAINING: tiny.TRAINING, tiny.TUNING: tiny.TUNING}
     assert tiny.stored(folder).items() >= before.items()
-    assert report.other_looks == (tiny.RUNS,)
+    assert [look.runs for look in report.other_looks] == [tiny.RUNS]
     assert "also read at 6 + 5 runs" in str(report)
     tiny.audit(tmp_path / "at once", runs=more)
     expected = tiny.evidence(tmp_path / "at once", runs=more)
@@ -189,12 +189,15 @@ def test_a_chunk_of_another_audit_is_refused(folder, tmp_path):
 def test_nothing_is_stored_as_pickle(folder):
     arrays = 0
     for path in tiny.stored(folder):
+        if path.suffix in (".csv", ".html"):
+            assert path.read_text()
+            continue
         if path.suffix == ".json":
             assert isinstance(json.loads(path.read_text()), dict)
             continue
         with np.load(path, allow_pickle=False) as file:
             arrays += len([file[name] for name in file])
-    assert arrays == 5 + 7 * tiny.CHUNKS
+    assert arrays == 5 + 8 * tiny.CHUNKS
 
 
 def test_a_planted_pickle_is_not_run(folder, tmp_path):

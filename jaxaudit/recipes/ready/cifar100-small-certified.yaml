@@ -28,5 +28,5 @@ methods:
     sigma: 1.0e-4
     noisy_steps: 88 # Two epochs.
     steps: [1, 8, 44, 88]
-predictor: batchwise
+attack: batchwise
 runs: {calibration: 60, evaluation: 30}

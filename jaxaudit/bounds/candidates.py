@@ -1,5 +1,6 @@
 """Every possible secret, where the batches are few enough to list them."""
 
+import functools
 import itertools
 import math
 
@@ -12,15 +13,19 @@ def count(m: int) -> int:
     return math.comb(m, m // 2)
 
 
+@functools.cache
 def listed(m: int) -> np.ndarray:
-    """The secrets as signs [count, m]."""
+    """The secrets as read-only signs [count, m]."""
     chosen = np.array(list(itertools.combinations(range(m), m // 2)))
     signs = np.full((len(chosen), m), -1, np.int8)
     np.put_along_axis(signs, chosen, 1, axis=1)
+    signs.flags.writeable = False
     return signs
 
 
 def index(signs: np.ndarray) -> np.ndarray:
     """The row in `listed` of each secret in `signs` [runs, m]."""
-    rows = {secret.tobytes(): row for row, secret in enumerate(listed(signs.shape[1]))}
-    return np.array([rows[secret.tobytes()] for secret in np.asarray(signs, np.int8)])
+    m = signs.shape[1]
+    # As binary numbers with the first batch highest, the listed secrets fall.
+    digits = -(2 ** np.arange(m)[::-1])
+    return np.searchsorted((listed(m) > 0) @ digits, (signs > 0) @ digits)

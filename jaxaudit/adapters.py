@@ -1,0 +1,147 @@
+"""Linen modules, init and apply pairs, and NNX modules that take their mode as an argument.
+
+Each becomes an NNX module that is called with x alone, so `fit` and the methods know one kind.
+"""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from flax import linen, nnx
+
+from jaxaudit.errors import InputError
+
+# The usual names for a network's mode, and the value that each has in training.
+_MODES = dict.fromkeys(["train", "training", "is_train", "is_training", "train_mode"], True)
+_MODES |= dict.fromkeys(["deterministic", "use_running_average", "inference", "eval_mode"], False)
+_KEYS = ("key", "rng")
+
+# (parameters, other collections, x, key, training) → (outputs, other collections)
+_Apply = Callable[[Any, dict[str, Any], jax.Array, jax.Array, bool], tuple[Any, dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Builder:
+    build: Callable[[nnx.Rngs, Any], nnx.Module]  # The second argument is an input's shape.
+
+
+class Functional(nnx.Module):
+    """A functional model. `params` is its own tree of parameters, with an `nnx.Param` for each."""
+
+    def __init__(self, apply: _Apply, params: Any, others: dict[str, Any], rngs: nnx.Rngs):
+        self._apply, self.deterministic, self.rngs = apply, False, rngs.params.fork()
+        self.params = nnx.data(jax.tree.map(nnx.Param, params))
+        self.collections = nnx.data(jax.tree.map(nnx.BatchStat, others))
+
+    def __call__(self, x: jax.Array) -> Any:
+        params, others = jax.tree.map(
+            lambda variable: variable[...], (self.params, self.collections), is_leaf=_is_variable
+        )
+        outputs, others = self._apply(params, others, x, self.rngs(), not self.deterministic)
+        variables = jax.tree.leaves(self.collections, is_leaf=_is_variable)
+        for variable, value in zip(variables, jax.tree.leaves(others), strict=True):
+            variable[...] = value
+        return outputs
+
+
+class Told(nnx.Module):
+    """An NNX `module` whose call takes its mode or its `rngs`."""
+
+    def __init__(self, module: nnx.Module, rngs: nnx.Rngs):
+        self.module, self.deterministic, self.rngs = module, False, rngs.params.fork()
+
+    def __call__(self, x: jax.Array) -> Any:
+        names = _parameters(self.module)
+        rngs = {"rngs": nnx.Rngs(self.rngs())} if "rngs" in names else {}
+        return self.module(x, **_mode(names, not self.deterministic), **rngs)
+
+
+def as_builder(model: Any) -> Builder:
+    if isinstance(model, Builder):
+        return model
+    if isinstance(model, linen.Module):
+        return _of_linen(model)
+    if isinstance(model, tuple | list) and len(model) == 2 and all(map(callable, model)):
+        owner = getattr(model[1], "__self__", None)
+        return _of_linen(owner) if isinstance(owner, linen.Module) else _of_pair(*model)
+    if isinstance(model, nnx.Module):
+        raise InputError(
+            "the model is an instance, and every run needs fresh weights; "
+            "give its class, or a function of rngs that builds it"
+        )
+    if isinstance(model, type) and issubclass(model, linen.Module):
+        raise InputError(f"the model is a Linen class; give an instance, as {model.__name__}()")
+    if not callable(model):
+        raise InputError(
+            f"the model is a {type(model).__name__}; "
+            "give an NNX class, a Linen module or a pair (init, apply)"
+        )
+    return Builder(lambda rngs, inputs: _told_if_asked(model(rngs=rngs), rngs))
+
+
+def _told_if_asked(module: Any, rngs: nnx.Rngs) -> nnx.Module:
+    if not isinstance(module, nnx.Module):
+        raise InputError(f"it builds a {type(module).__name__}; build an NNX module")
+    return Told(module, rngs) if {*_MODES, "rngs"} & {*_parameters(module)} else module
+
+
+def _of_linen(module: linen.Module) -> Builder:
+    fields, names = [field.name for field in dataclasses.fields(module)], _parameters(module)
+
+    def in_mode(training: bool) -> tuple[linen.Module, dict[str, Any]]:
+        # Linen refuses a mode that is given in both places.
+        own = _mode(set(fields) - set(names), training)
+        return module.clone(**own), _mode(names, training)
+
+    def apply(params: Any, others: dict[str, Any], x: Any, key: Any, training: bool) -> Any:
+        network, mode = in_mode(training)
+        variables = {"params": params, **others}
+        outputs, changed = network.apply(variables, x, **mode, rngs=key, mutable=list(others))
+        return outputs, {**others, **changed} if training else others
+
+    def build(rngs: nnx.Rngs, inputs: Any) -> nnx.Module:
+        network, mode = in_mode(False)
+        others = dict(network.init(rngs.params(), _zeros(inputs), **mode))
+        return Functional(apply, others.pop("params"), others, rngs)
+
+    return Builder(build)
+
+
+def _of_pair(init: Callable[..., Any], own_apply: Callable[..., Any]) -> Builder:
+    """`init(key)` or `init(key, x)`, and `apply(params, x)`, which may take a key and a mode."""
+    names = _parameters(own_apply)
+    required = [p for p in inspect.signature(init).parameters.values() if p.default is p.empty]
+
+    def apply(params: Any, others: dict[str, Any], x: Any, key: Any, training: bool) -> Any:
+        extras = {**_mode(names, training), **{name: key for name in _KEYS if name in names}}
+        if names[1:2] and names[1] in _KEYS:  # Haiku's order.
+            return own_apply(params, extras.pop(names[1]), x, **extras), others
+        return own_apply(params, x, **extras), others
+
+    def build(rngs: nnx.Rngs, inputs: Any) -> nnx.Module:
+        params = init(rngs.params(), *([_zeros(inputs)] if len(required) > 1 else []))
+        return Functional(apply, params, {}, rngs)
+
+    return Builder(build)
+
+
+def _mode(names: Collection[str], training: bool) -> dict[str, Any]:
+    return {name: value == training for name, value in _MODES.items() if name in names}
+
+
+def _parameters(function: Any) -> list[str]:
+    return list(inspect.signature(function).parameters)
+
+
+def _zeros(inputs: Any) -> jax.Array:
+    if inputs is None:
+        raise InputError("this model needs an input's shape; set the task's inputs")
+    return jnp.zeros(inputs.shape, inputs.dtype)
+
+
+def _is_variable(node: Any) -> bool:
+    return isinstance(node, nnx.Variable)

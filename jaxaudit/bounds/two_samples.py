@@ -1,0 +1,73 @@
+"""The bound from scores of the method and of the reference itself, drawn independently."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import optimize, special
+
+from jaxaudit.bounds.checks import check_levels, one_number_a_run
+from jaxaudit.bounds.guarantees import Epsilon
+from jaxaudit.errors import check_count
+
+_RANK_FACTOR = 1.5
+# Quantiles of the threshold's true rate. Each slice of its law is counted at its worst end.
+_LEVELS = special.expit(np.linspace(-10, 26, 900))
+_SLICES = np.diff(_LEVELS, prepend=0)
+_TOLERANCE = 1e-7
+
+
+def from_two_samples(
+    scores: ArrayLike,
+    reference: ArrayLike,
+    *,
+    delta: float = 0.0,
+    confidence: float = 0.95,
+    one_sided: bool = False,
+    ranks: Sequence[int] | None = None,
+) -> float:
+    """The lower bound on ε from the method's `scores`, which are meant to be the higher ones.
+
+    Each threshold is the j-th highest of `reference`, for j in `ranks`. They share the error rate,
+    and must be fixed before the scores are seen. A NaN counts as the lowest score.
+    """
+    check_levels(delta, confidence)
+    real, chance = (
+        np.sort(np.fmax(one_number_a_run(name, values), -np.inf))
+        for name, values in (("scores", scores), ("reference", reference))
+    )
+    ranks = default_ranks(len(chance), one_sided) if ranks is None else ranks
+    guarantee, best = Epsilon(delta, one_sided), 0.0
+    for rank in ranks:
+        check_count("a rank", rank, 1, len(chance))
+        above = len(real) - int(np.searchsorted(real, chance[-rank], "right"))
+        if above:
+            level = (1 - confidence) / len(ranks)
+            best = _at_rank((above, len(real)), (rank, len(chance)), guarantee, level, best)
+    return best
+
+
+def default_ranks(count: int, one_sided: bool = False) -> list[int]:
+    """Dense in the upper tail, and in the lower one too unless the claim is one-sided."""
+    steps = math.ceil(math.log(max(1, count / 2), _RANK_FACTOR)) + 1
+    upper = {round(rank) for rank in np.geomspace(1, max(1, count // 2), steps)}
+    return sorted(upper if one_sided else upper | {count + 1 - rank for rank in upper})
+
+
+def _at_rank(
+    real: tuple[int, int], chance: tuple[int, int], guarantee: Epsilon, level: float, floor: float
+) -> float:
+    """The bound from one threshold, or `floor` if that is higher. Each pair is (count, of)."""
+    log_rates = np.log(special.betaincinv(chance[0], chance[1] - chance[0] + 1, _LEVELS))
+
+    def margin(epsilon: float) -> float:
+        reached = special.betainc(
+            real[0], real[1] - real[0] + 1, guarantee.most(log_rates, epsilon)
+        )
+        return float(_SLICES @ reached) + 1 - _LEVELS[-1] - level
+
+    if margin(floor) >= 0:
+        return floor
+    certain = 30 - log_rates[0]
+    return max(floor, optimize.brentq(margin, floor, certain, xtol=_TOLERANCE) - _TOLERANCE)

@@ -1,0 +1,84 @@
+"""Reads a challenge back, and sets a program's scores beside its secrets."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from jaxaudit.errors import InputError, first_line
+from jaxaudit.external.sheets import Sheet, check_bytes, check_size
+
+FORMAT = 1
+HEAD, RUNS = "challenge.json", "runs.jsonl"
+
+
+@dataclass(frozen=True)
+class Key:
+    """What a challenge knows, and the program that answers it was not asked to return."""
+
+    seed: int
+    kind: str
+    calibration: int
+    pool: np.ndarray  # [m, batch size]
+    signs: np.ndarray  # [runs, m]
+
+
+def read_key(folder: Path) -> Key:
+    try:
+        for name in (HEAD, RUNS):
+            check_bytes(folder / name, (folder / name).stat().st_size)
+        head = json.loads((folder / HEAD).read_text("utf-8-sig"))
+        if head["format"] != FORMAT:
+            raise InputError(f"{folder} has format {head['format']!r}; upgrade jaxaudit")
+        pool = np.array(head["score"], np.int64).reshape(head["batches"], -1)
+        count = head["calibration"] + head["evaluation"]
+        check_size(folder, count, pool.size)
+        signs = np.zeros((count, len(pool)), np.int8)
+        with (folder / RUNS).open(encoding="utf-8-sig") as lines:
+            for run in map(json.loads, filter(str.strip, lines)):
+                signs[run["run"]] = np.where(np.isin(pool[:, 0], run["forget"]), 1, -1)
+        if not signs.all():
+            raise ValueError(f"{RUNS} lacks run {np.argmin(signs[:, 0] != 0)}")
+        return Key(int(head["seed"]), str(head["pool"]), int(head["calibration"]), pool, signs)
+    except InputError:
+        raise
+    except (OSError, ValueError, LookupError, TypeError, OverflowError) as error:
+        raise InputError(
+            f"cannot read the challenge in {folder} ({first_line(error)}); "
+            "give the folder that `jaxaudit challenge` wrote"
+        ) from error
+
+
+def marked(where: object, sheet: Sheet, key: Key, *, by_id: bool) -> Sheet:
+    """The sheet in the challenge's order and with its signs. Arrays have that order already."""
+    wanted = {"run": np.arange(len(key.signs)), "example": key.pool.ravel()}
+    if not by_id:
+        if sheet.scores.shape != (shape := (len(key.signs), key.pool.size)):
+            raise InputError(
+                f"scores in {where} has shape {list(sheet.scores.shape)}; "
+                f"the challenge asks for {list(shape)}"
+            )
+        sheet = replace(sheet, examples=wanted["example"])
+    for name, found in (("run", sheet.runs), ("example", sheet.examples)):
+        ours, theirs = wanted[name].astype(found.dtype.kind), found
+        if len(extra := np.setdiff1d(theirs, ours)):
+            raise InputError(
+                f"{where} has {name} {extra[0]}, and the challenge does not ask for it; "
+                "give the challenge's own numbers"
+            )
+        if len(absent := np.setdiff1d(ours, theirs)):
+            raise InputError(
+                f"{where} is missing {name} {absent[0]}; "
+                "a bound needs all that the challenge asks for"
+            )
+    order = np.argsort(sheet.examples)[np.argsort(np.argsort(wanted["example"]))]
+    if sheet.signs is not None:
+        given = np.repeat(sheet.signs, len(order) // sheet.signs.shape[1], 1)[:, order]
+        if (given != np.repeat(key.signs, key.pool.shape[1], 1)).any():
+            raise InputError(
+                f"the signs in {where} are not the challenge's; give the challenge that was run"
+            )
+    return replace(
+        sheet, scores=sheet.scores[:, order], signs=key.signs, examples=wanted["example"]
+    )

@@ -1,0 +1,114 @@
+"""The game for another program: for each run, which examples to train on, forget and score."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from jaxaudit.data import Data, Examples
+from jaxaudit.errors import InputError, check_count
+from jaxaudit.external.answers import FORMAT, HEAD, RUNS
+from jaxaudit.external.sheets import check_size
+from jaxaudit.game import Game, Pool, deal, divide
+from jaxaudit.runs import Run, Runs
+from jaxaudit.store import Folder, files
+
+MAX_DATA_SET = 100_000_000
+_SIGNS_AT_ONCE = 2**22
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """One run. The arrays hold row numbers in your data.
+
+    Attributes:
+        number: counted from 0 through the calibration and then the evaluation runs.
+        seed: for all of the run's randomness. It tells nothing of the secret.
+        retain: what the model keeps. The same in every run.
+        forget: the secret: trained on, and then to be unlearned.
+        score: what to score under the released model, in this order. The same in every run.
+        test: never trained on, for measuring utility.
+    """
+
+    number: int
+    seed: int
+    retain: np.ndarray
+    forget: np.ndarray
+    score: np.ndarray
+    test: np.ndarray
+
+    @property
+    def train(self) -> np.ndarray:
+        """`retain` and `forget` together, in the order of the data."""
+        return np.sort(np.concatenate([self.retain, self.forget]))
+
+
+def set_up(examples: int, pool: Pool, runs: Runs, seed: int) -> Game:
+    check_count("examples", examples, 4, MAX_DATA_SET)
+    if pool.kind != "uniform":
+        raise InputError(f"a pool of kind {pool.kind!r} needs the data; give its rows as pool.rows")
+    total = runs.calibration + runs.evaluation
+    check_size("the challenge", total, (pool.batches or 1) * pool.batch_size)
+    nothing = np.broadcast_to(np.uint8(0), examples)
+    game = divide(Data(Examples(nothing, nothing), 0), pool, seed)
+    check_size("the challenge", total, game.pool.size)
+    return game
+
+
+def assign(
+    game: Game, runs: Runs, wanted: Sequence[Run]
+) -> Iterator[tuple[np.ndarray, Assignment]]:
+    """The signs [m] and the assignment of each of `wanted`, as the engine would deal them."""
+    retain, score, test = np.sort(game.retain), game.pool.flatten(), np.sort(game.test)
+    for shared in (retain, score, test):
+        shared.flags.writeable = False  # A shuffle in place would reach every later run.
+    step = max(1, _SIGNS_AT_ONCE // game.pool.size)
+    for first in range(0, len(wanted), step):
+        signs, replicas = deal(game, wanted[first : first + step])
+        seeds = np.asarray(jax.random.key_data(replicas.train_key))[:, 0] >> 1
+        for run, secret, seed in zip(
+            wanted[first : first + step], np.asarray(signs), seeds, strict=True
+        ):
+            number, forget = run.phase * runs.calibration + run.number, game.pool[secret > 0]
+            yield secret, Assignment(number, int(seed), retain, np.sort(forget, None), score, test)
+
+
+def write_challenge(
+    examples: int,
+    *,
+    out: str | os.PathLike[str],
+    pool: Pool = Pool(),
+    runs: Runs = Runs(),
+    seed: int = 0,
+) -> dict[str, int]:
+    """Writes challenge.json and runs.jsonl into `out`, for a data set of `examples` rows.
+
+    Returns the challenge's sizes.
+    """
+    game, folder = set_up(examples, pool, runs, seed), Path(out)
+    sizes = {
+        "examples": int(examples),
+        "batches": len(game.pool),
+        "batch_size": game.pool.shape[1],
+        **asdict(runs),
+    }
+    parts = {"retain": np.sort(game.retain), "score": game.pool.ravel(), "test": np.sort(game.test)}
+    about = {"format": FORMAT, "seed": int(seed), "pool": pool.name, **sizes}
+    head = (
+        json.dumps(about | {name: rows.tolist() for name, rows in parts.items()}).encode() + b"\n"
+    )
+    Folder.check_place(folder)
+    if (folder / HEAD).exists() and (folder / HEAD).read_bytes() != head:
+        raise InputError(
+            f"{folder} holds another challenge, whose secrets would be lost; use another folder"
+        )
+    files.write_all(folder, {HEAD: head})
+    with files.atomic(folder / RUNS) as file:
+        for _, run in assign(game, runs, runs.all()):
+            line = {"run": run.number, "seed": run.seed, "forget": run.forget.tolist()}
+            file.write(json.dumps(line).encode() + b"\n")
+    return sizes

@@ -1,0 +1,125 @@
+"""`audit_program`: drives a plain function through a challenge, run by run, and resumes."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxaudit.analysis import conclude
+from jaxaudit.bounds.checks import check_levels
+from jaxaudit.claims import Claim, as_claim, on_trial
+from jaxaudit.errors import InputError, first_line
+from jaxaudit.external.challenge import Assignment, assign, set_up
+from jaxaudit.external.code import fingerprint
+from jaxaudit.external.scores import UTILITY, as_evidence
+from jaxaudit.game import Pool
+from jaxaudit.leaks import eligible
+from jaxaudit.names import with_controls
+from jaxaudit.progress import Progress
+from jaxaudit.report import Report
+from jaxaudit.runs import Runs
+from jaxaudit.store import Folder, Manifest, Shard
+from jaxaudit.store.manifest import Entry, Identity, Sizes, library_versions
+from jaxaudit.verdicts import EarlyStop
+
+Program = Callable[[Assignment], Any]
+
+
+def audit_program(
+    methods: Mapping[str, Program],
+    *,
+    examples: int,
+    out: str | os.PathLike[str],
+    pool: Pool = Pool(),
+    runs: Runs = Runs(),
+    seed: int = 0,
+    delta: float = 0.0,
+    confidence: float = 0.95,
+    claim: Claim | float | None = None,
+    stop_early: bool = True,
+    attack: str = "auto",
+    same_code: bool = False,
+    progress: bool = True,
+) -> Report:
+    """Audits functions in any framework, and stores each run as soon as it returns.
+
+    Args:
+        methods: by name, a function of an `Assignment`. It trains, unlearns, and returns the
+            scores of `run.score`, or those and a test utility. Name controls "none" and "retrain".
+        examples: rows in your data set.
+        same_code: go on although a function has changed, because none of its results can have.
+
+    The other arguments are those of `audit`.
+    """
+    check_levels(delta, confidence)
+    claim, methods = as_claim(claim, delta), with_controls(methods, {}, wanted=False)
+    game, out = set_up(examples, pool, runs, seed), Path(out)
+    (m, batch_size), split = game.pool.shape, game.fingerprint()
+    eligible(attack, m=m, calibration=runs.calibration)
+    if claim:
+        on_trial([*methods])
+    sizes = Sizes(batches=m, batch_size=batch_size, retain=len(game.retain), test=len(game.test))
+    request = Manifest(
+        protocol="program",
+        identity=Identity(seed=int(seed), data="", pool=sizes, split=split, task={}),
+        methods=_entries(methods, out, same_code),
+        runs=runs,
+        pool=pool.name,
+        utility=UTILITY,
+        delta=float(delta),
+        confidence=float(confidence),
+        attack=attack,
+        claim=claim,
+        stops_early=bool(claim and stop_early),
+        versions=[library_versions()],
+    )
+    with Folder.writing(out, request, game.parts(), Shard()) as folder:
+        stop, shown = EarlyStop(folder, [*methods]), Progress(shown=progress)
+        stored = {name: folder.stored_runs(name) for name in methods}
+        left = [run for run in runs.all() if any(run not in done for done in stored.values())]
+        left = [] if request.stops_early and stop.is_reached_already() else left
+        shown.say(f"{len(left):,} of {runs.total:,} runs are still to be made")
+        shown.start(len(left))
+        for run, (signs, assignment) in zip(left, assign(game, runs, left), strict=True):
+            for name in [name for name in methods if run not in stored[name]]:
+                began = time.perf_counter()
+                scores, utility = _checked(name, methods[name](assignment), game.pool.size)
+                seconds = time.perf_counter() - began
+                folder.write(name, as_evidence([run], scores[None], signs[None], utility, seconds))
+            shown.advance(1)
+            if request.stops_early and stop.is_reached(run):
+                break
+        shown.finish()
+        return conclude(folder.changed(stopped_at=stop.made), methods)
+
+
+def _entries(methods: Mapping[str, Program], out: Path, same_code: bool) -> dict[str, Entry]:
+    for name, function in methods.items():
+        if not callable(function):
+            raise InputError(
+                f"method {name!r} is a {type(function).__name__}; give a function of a run"
+            )
+    stored = Folder.open(out).manifest.methods if same_code and Folder.exists(out) else {}
+    return {
+        name: stored.get(name) or Entry(settings={"code": fingerprint(function)})
+        for name, function in methods.items()
+    }
+
+
+def _checked(name: str, result: Any, count: int) -> tuple[np.ndarray, float | None]:
+    is_pair = isinstance(result, tuple) and len(result) == 2
+    wanted = f"return a score for each of the {count:,} rows in run.score, or (scores, utility)"
+    try:
+        scores = np.asarray(result[0] if is_pair else result, np.float64).ravel()
+        utility = float(result[1]) if is_pair else None
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(
+            f"method {name!r} returned no numbers ({first_line(error)}); {wanted}"
+        ) from error
+    if result is None or len(scores) != count:
+        found = "nothing" if result is None else f"{len(scores):,} scores"
+        raise InputError(f"method {name!r} returned {found}; {wanted}")
+    return scores, utility

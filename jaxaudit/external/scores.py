@@ -1,0 +1,174 @@
+"""`analyze`: another program's scores to the report that our own would get."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxaudit.analysis import analyse, conclude
+from jaxaudit.bounds.checks import check_levels
+from jaxaudit.claims import Claim, as_claim, on_trial
+from jaxaudit.errors import InputError, check_count
+from jaxaudit.external import answers, npz
+from jaxaudit.external.secrets import check_models, check_secrets
+from jaxaudit.external.sheets import UNNAMED, Sheet
+from jaxaudit.leaks import eligible
+from jaxaudit.report import Report
+from jaxaudit.runs import MIN_CALIBRATION, Run, Runs, Setting
+from jaxaudit.store import Evidence, Folder, Manifest, Shard
+from jaxaudit.store.manifest import Entry, Identity, Look, Sizes, library_versions
+from jaxaudit.utility import Utility
+
+UTILITY = Utility("utility", higher_is_better=True)
+
+
+def analyze(
+    source: str | os.PathLike[str] | tuple[Any, Any],
+    *,
+    calibration_runs: int | None = None,
+    planned_runs: int | None = None,
+    challenge: str | os.PathLike[str] | None = None,
+    delta: float = 0.0,
+    confidence: float = 0.95,
+    claim: Claim | float | None = None,
+    attack: str = "auto",
+    out: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Bounds ε from scores that were computed elsewhere.
+
+    Args:
+        source: an .npz or CSV file, or scores [runs, examples] and signs [runs, m].
+        calibration_runs: how many of the first runs teach the attack. A challenge knows it.
+        planned_runs: for a file that may grow between verdicts, the evaluation runs that were
+            planned at first. Give the same number each time, and the verdicts hold together.
+        challenge: the folder that `write_challenge` wrote, whose secrets stand in for signs.
+        out: an audit folder to make, with report.html. By default nothing is kept.
+
+    The other arguments are those of `audit`.
+    """
+    check_levels(delta, confidence)
+    claim = as_claim(claim, delta)
+    key = None if challenge is None else answers.read_key(Path(challenge))
+    if key and calibration_runs not in (None, key.calibration):
+        raise InputError(
+            f"the challenge has {key.calibration:,} calibration runs; leave their number out"
+        )
+    calibration = key.calibration if key else calibration_runs
+    if calibration is None:
+        raise InputError(
+            "say how many runs calibrate, with --calibration-runs, or give a challenge"
+        )
+    sheets = read_sheets(source, calibration, key)
+    first = next(iter(sheets.values()))
+    assert first.signs is not None
+    (count, m), examples = first.signs.shape, len(first.examples)
+    eligible(attack, m=m, calibration=calibration)
+    if claim:
+        on_trial([*sheets])
+
+    runs = Runs(calibration, count - calibration)
+    planned = [] if planned_runs is None else [Setting(Runs(calibration, planned_runs), attack)]
+    request = Manifest(
+        protocol="file",
+        identity=Identity(
+            seed=key.seed if key else None,
+            data=_fingerprint(sheets),
+            pool=Sizes(batches=m, batch_size=examples // m, retain=0, test=0),
+            split="",
+            task={"calibration_runs": runs.calibration, "planned_runs": planned_runs},
+        ),
+        methods={name: Entry(settings={}) for name in sheets},
+        runs=runs,
+        pool=key.kind if key else None,
+        utility=None if first.utility is None else UTILITY,
+        delta=float(delta),
+        confidence=float(confidence),
+        attack=attack,
+        claim=claim,
+        may_grow=bool(planned),
+        looks=[Look(setting=setting, methods=tuple(sheets)) for setting in planned],
+        versions=[library_versions()],
+    )
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        Folder.writing(
+            Path(out or scratch), request, {"pool": first.examples.reshape(m, -1)}, Shard()
+        ) as folder,
+    ):
+        for name, sheet in sheets.items():
+            if not folder.stored_runs(name):
+                folder.write(
+                    name, as_evidence(runs.all(), sheet.scores, sheet.signs, sheet.utility)
+                )
+        return conclude(folder, sheets) if out else analyse(folder)
+
+
+def read_sheets(
+    source: str | os.PathLike[str] | tuple[Any, Any],
+    calibration: int,
+    key: answers.Key | None = None,
+) -> dict[str, Sheet]:
+    """Each method's scores, with secrets that have passed every check."""
+    where, is_table = "the arrays", False
+    if isinstance(source, tuple | list) and len(source) == 2:
+        sheets = {UNNAMED: npz.from_arrays(where, {"scores": source[0], "signs": source[1]})}
+    elif not isinstance(source, str | os.PathLike) or not Path(source).is_file():
+        raise InputError(f"{str(source)[:200]} is no file; give an .npz or CSV file of scores")
+    elif Path(where := str(source)).suffix.lower() == ".npz":
+        sheets = {UNNAMED: npz.read_npz(Path(source))}
+    else:
+        from jaxaudit.external.table import read_table  # pandas is slow to import.
+
+        sheets, is_table = read_table(Path(source)), True
+    if key:
+        sheets = {name: answers.marked(where, s, key, by_id=is_table) for name, s in sheets.items()}
+    for sheet in sheets.values():
+        if sheet.signs is None:
+            raise InputError(
+                f"{where} has no signs; add them, or give the challenge that it answers"
+            )
+        if len(sheet.runs) <= MIN_CALIBRATION:
+            raise InputError(
+                f"{where} has {len(sheet.runs)} runs; give {MIN_CALIBRATION + 1} or more"
+            )
+        check_count(
+            "the number of calibration runs", calibration, MIN_CALIBRATION, len(sheet.runs) - 1
+        )
+        check_secrets(where, sheet.signs, calibration, sheet.runs)
+        check_models(where, sheet.scores, sheet.signs, sheet.runs)
+        if not all(np.isfinite(part).any() for part in np.split(sheet.scores, [calibration])):
+            raise InputError(
+                f"{where} has no finite score in all its calibration or evaluation runs; "
+                "check how it was written"
+            )
+    return sheets
+
+
+def as_evidence(
+    runs: Sequence[Run], scores: np.ndarray, signs: Any, utility: Any, seconds: float = 0.0
+) -> Evidence:
+    """From scores [runs, examples], signs [runs, m], and the test utility [runs] or None."""
+    parts = np.full((len(runs), 1, 3), np.nan, np.float32)
+    parts[:, 0, -1] = np.nan if utility is None else utility
+    return Evidence(
+        runs=np.array(runs, np.int32),
+        signs=signs,
+        scores=scores[:, None],
+        utility=parts,
+        diverged=np.isnan(scores).any(1) | np.isinf(scores).all(1),
+        diagnostics=np.zeros(len(runs), []),
+        seconds=np.full(len(runs), seconds, np.float32),
+    )
+
+
+def _fingerprint(sheets: Mapping[str, Sheet]) -> str:
+    digest = hashlib.sha256()
+    for name, sheet in sheets.items():
+        digest.update(name.encode())
+        for array in vars(sheet).values():
+            digest.update(b"" if array is None else np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:32]

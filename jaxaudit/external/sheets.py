@@ -1,0 +1,49 @@
+"""One method's scores as a user's file gives them, and the limits on their size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxaudit.errors import InputError
+from jaxaudit.runs import MAX_RUNS
+
+MAX_FILE_BYTES = 8 * 2**30  # Unpacked.
+MAX_EXAMPLES = 10_000_000
+MAX_SCORES = 200_000_000
+UNNAMED = "method"
+
+
+@dataclass(frozen=True)
+class Sheet:
+    scores: np.ndarray  # [runs, examples], with each batch's examples side by side.
+    signs: np.ndarray | None  # [runs, m], as ±1.
+    runs: np.ndarray  # [runs] ids.
+    examples: np.ndarray  # [examples] ids.
+    utility: np.ndarray | None = None  # [runs], on test data. Higher is better.
+
+
+def check_size(where: object, runs: int, examples: int, methods: int = 1) -> None:
+    for count, most, what in [
+        (runs, MAX_RUNS, "runs"),
+        (examples, MAX_EXAMPLES, "scored examples"),
+        (methods * runs * examples, MAX_SCORES, "scores"),
+    ]:
+        if count > most:
+            raise InputError(f"{where} has {count:,} {what}, and the limit is {most:,}; give fewer")
+
+
+def check_bytes(where: object, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(
+            f"{where} holds {size / 2**30:,.1f} GiB, and the limit is {MAX_FILE_BYTES >> 30}; "
+            "give fewer runs or examples"
+        )
+
+
+def as_signs(where: object, values: np.ndarray) -> np.ndarray:
+    """±1 from ±1, 0/1 or booleans."""
+    is_seen = values == 1
+    if not ((is_seen | (values == 0)).all() or (is_seen | (values == -1)).all()):
+        found = ", ".join(f"{value:g}" for value in np.unique(values)[:5].astype(float))
+        raise InputError(f"the signs in {where} include {found}; give 1 and -1, or 1 and 0")
+    return np.where(is_seen, np.int8(1), np.int8(-1))

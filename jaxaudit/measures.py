@@ -1,0 +1,122 @@
+"""Losses, scores and measures of utility. Each maps a batch's outputs and targets to [batch]."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxaudit.errors import InputError
+
+Measure = Callable[[Any, jax.Array], jax.Array]
+
+
+@dataclass(frozen=True)
+class Metric:
+    """How useful a model is, as the mean of `measure` over examples.
+
+    Attributes:
+        name: for the report.
+        measure: `(outputs, y) → [batch]`.
+        higher_is_better: as for accuracy, and not for an error.
+        baseline: `(retained y, test y) →` the test value of the best constant guess.
+    """
+
+    name: str
+    measure: Measure
+    higher_is_better: bool
+    baseline: Callable[[np.ndarray, np.ndarray], float] | None = None
+
+
+def cross_entropy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """-ln p of the label."""
+    logits, is_label = _with_one_hot(logits, labels)
+    return per_example(-jnp.where(is_label, jax.nn.log_softmax(logits), 0).sum(-1))
+
+
+def log_odds(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """ln(p / (1 - p)) of the label, from the logits: p itself rounds to 1 in float32."""
+    logits, is_label = _with_one_hot(logits, labels)
+    others = jax.nn.logsumexp(jnp.where(is_label, -jnp.inf, logits), -1)
+    return per_example(jnp.where(is_label, logits, 0).sum(-1) - others)
+
+
+def accuracy(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    """1 where the label has the highest logit. Non-finite logits are wrong."""
+    logits, is_label = _with_one_hot(logits, labels)
+    return per_example((logits.argmax(-1) == is_label.argmax(-1)) & jnp.isfinite(logits).all(-1))
+
+
+def squared_error(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    return per_example((outputs.reshape(targets.shape) - targets) ** 2)
+
+
+def residual(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    """The signed error of a single output, which tells more than its size, or ln of the error."""
+    if targets.size == len(targets):
+        return outputs.ravel() - targets.ravel()
+    return jnp.log(squared_error(outputs, targets) + 1e-30)
+
+
+def per_example(values: jax.Array) -> jax.Array:
+    return values.reshape(len(values), -1).mean(1, dtype=jnp.float32)
+
+
+def check_labels(logits: Any, y: np.ndarray) -> None:
+    """Refuses labels that `logits` [batch, ...] cannot predict: JAX would clamp them silently."""
+    shape = _example_shape(logits)
+    is_binary = np.prod(shape) == 1 == np.prod(y.shape[1:])
+    classes = 2 if is_binary else shape[-1] if shape else 0
+    fits = is_binary or (classes > 1 and y.shape[1:] in (shape[:-1], (*shape[:-1], 1)))
+    if not fits or (y.dtype.kind == "f" and (y != y.round()).any()):
+        raise InputError(
+            f"an example has logits {list(shape)} and labels {y.dtype}{list(y.shape[1:])}; "
+            "give one integer label for each row of logits, or use a regressor"
+        )
+    if np.min(y) < 0 or np.max(y) >= classes:
+        raise InputError(
+            f"the labels run from {np.min(y)} to {np.max(y)} and the model has {classes} classes; "
+            f"number them from 0 to {classes - 1}"
+        )
+
+
+def check_targets(outputs: Any, y: np.ndarray) -> None:
+    shape = _example_shape(outputs)
+    if [size for size in shape if size > 1] != [size for size in y.shape[1:] if size > 1]:
+        raise InputError(
+            f"an example has outputs {list(shape)} and targets {list(y.shape[1:])}; "
+            "give both the same shape"
+        )
+
+
+def _example_shape(outputs: Any) -> tuple[int, ...]:
+    if not hasattr(outputs, "shape"):
+        raise InputError(
+            f"the model returns a {type(outputs).__name__}; "
+            "return one array, or describe its loss and score in a Task"
+        )
+    return outputs.shape[1:]
+
+
+def _with_one_hot(logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Logits and labels, both [batch, ..., classes]. A single logit is class 1's against 0."""
+    if logits.size == len(logits):
+        logits = jnp.stack([jnp.zeros(len(logits)), logits.ravel()], 1)
+    chex.assert_size(labels, logits.size // logits.shape[-1])
+    return logits, labels.reshape(*logits.shape[:-1], 1) == jnp.arange(logits.shape[-1])
+
+
+def _commonest_label(retained: np.ndarray, test: np.ndarray) -> float:
+    labels, counts = np.unique(retained, return_counts=True)
+    return float(np.mean(test == labels[counts.argmax()]))
+
+
+def _mean_target(retained: np.ndarray, test: np.ndarray) -> float:
+    return float(np.mean((test - retained.mean(0, dtype=np.float64)) ** 2))
+
+
+ACCURACY = Metric("accuracy", accuracy, True, _commonest_label)
+SQUARED_ERROR = Metric("squared error", squared_error, False, _mean_target)

@@ -1,0 +1,95 @@
+"""A report as one HTML page that needs no other file, and as a notebook's cell."""
+
+import base64
+import datetime
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import jinja2
+
+from jaxaudit.claims import NOT_REFUTED, REFUTED
+from jaxaudit.report import tables, words
+from jaxaudit.report.results import Report, Result
+
+_MOST_LISTED = 12  # Methods whose most exposed examples are listed.
+
+
+@functools.cache
+def templates() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("jaxaudit.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["image"] = lambda svg: (
+        f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+    )
+    environment.filters["pretty"] = lambda value: json.dumps(value, indent=2, ensure_ascii=False)
+    return environment
+
+
+def render(report: Report, figures: Mapping[str, bytes | None]) -> str:
+    exposed = [
+        r for r in report.results if r.exposure and r.exposure.most_exposed and r.epsilon > 0
+    ]
+    return (
+        templates()
+        .get_template("audit.html")
+        .render(
+            **_essentials(report),
+            figures=figures,
+            other_bounds=tables.without_empty_columns([*map(_other_bounds, report.results)]),
+            rates=[_rates(result) for result in report.results if result.exposure],
+            exposed=sorted(exposed, key=lambda result: -result.epsilon)[:_MOST_LISTED],
+            costs=tables.without_empty_columns([*map(_cost, report.results)]),
+        )
+    )
+
+
+def summary(report: Report) -> str:
+    return templates().get_template("summary.html").render(_essentials(report))
+
+
+def _essentials(report: Report) -> dict[str, Any]:
+    title, text = words.verdict(report)
+    tones = {REFUTED: "bad", NOT_REFUTED: "plain"}
+    return {
+        "report": report,
+        "title": title,
+        "text": text,
+        "tone": tones.get(report.verdict.outcome, "doubt") if report.verdict else "plain",
+        "heading": words.heading(report),
+        "warnings": [*words.warnings(report)],
+        "notes": [*words.notes(report)],
+        "rows": tables.rows(report),
+    }
+
+
+def _other_bounds(result: Result) -> tables.Row:
+    found = result.bounds
+    values = {
+        "one-sided ε": found.one_sided,
+        "μ": found.mu,
+        "ρ": found.rho,
+        "paper's median": found.median,
+    }
+    cells = {name: "" if v is None else words.rounded_down(v) for name, v in values.items()}
+    return {"method": result.method, **cells}
+
+
+def _rates(result: Result) -> tables.Row:
+    assert result.exposure
+    rates = {
+        f"TPR at {words.percent(float(rate))} FPR": "n/a" if found is None else f"{found:.2%}"
+        for rate, found in result.exposure.true_positive_rates.items()
+    }
+    return {"method": result.method, "AUC": f"{result.exposure.auc:.3f}", **rates}
+
+
+def _cost(result: Result) -> tables.Row:
+    time = str(datetime.timedelta(seconds=round(result.seconds))) if result.seconds > 0 else ""
+    return {"method": result.method, "time": time, **vars(result.choice)}

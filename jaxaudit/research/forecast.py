@@ -1,0 +1,63 @@
+"""A model of how well the attack does, to foresee audits larger than the stored one.
+
+A run's p-value is taken as that of a Gaussian z-score. Its mean grows with the n runs that the
+attack has learned from, as limit·√(n/(n + lag)), which is a matched filter's with a noisy template.
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special
+
+from jaxaudit import bounds
+from jaxaudit.attacks.attack import FOLDS, fitted_sizes
+from jaxaudit.bounds.chance import log_secret_count
+
+_LAGS = np.geomspace(0.5, 500, 60)
+_GOLDEN = (math.sqrt(5) - 1) / 2
+
+
+@dataclass(frozen=True)
+class Learning:
+    m: int
+    limit: float
+    lag: float
+    spread: float
+
+    @classmethod
+    def fit(cls, m: int, sizes: np.ndarray, log_p: np.ndarray) -> "Learning":
+        """From runs' `log_p`, each by an attack that learned from `sizes` runs."""
+        z = -special.ndtri_exp(np.minimum(log_p, -0.01))
+        shapes = np.sqrt(sizes / (sizes + _LAGS[:, None]))
+        limits = shapes @ z / (shapes**2).sum(1)
+        misses = z - limits[:, None] * shapes
+        best = (misses**2).sum(1).argmin()
+        # An attack that knows little is erratic, and larger audits have few such runs.
+        spread = misses[best][sizes >= np.median(sizes)].std()
+        return cls(m, float(limits[best]), float(_LAGS[best]), float(spread))
+
+    def jittered(self, rng: np.random.Generator, runs: int) -> "Learning":
+        """As another pilot of `runs` runs might have measured it."""
+        limit = self.limit + self.spread * rng.normal() / math.sqrt(runs)
+        return replace(
+            self, limit=limit, spread=self.spread * math.exp(rng.normal() / math.sqrt(2 * runs))
+        )
+
+    def bound(self, calibration: int, evaluation: int, delta: float, confidence: float) -> float:
+        """The bound of a typical audit of this size."""
+        held_out = self._typical(np.full(calibration, calibration * (1 - 1 / FOLDS)))
+        guarantee = bounds.Epsilon(delta)
+        test = bounds.choose_test(
+            held_out, m=self.m, runs=evaluation, guarantee=guarantee, confidence=confidence
+        )
+        return test.bound(
+            self._typical(fitted_sizes(calibration, evaluation)), guarantee, confidence
+        )
+
+    def _typical(self, sizes: np.ndarray) -> np.ndarray:
+        # Even quantiles, spread evenly over the runs, with the best in the middle.
+        turns = (np.arange(len(sizes)) - len(sizes) // 2) * _GOLDEN % 1
+        luck = -special.ndtri((turns.argsort().argsort() + 0.5) / len(sizes))
+        z = self.limit * np.sqrt(sizes / (sizes + self.lag)) + self.spread * luck
+        return np.maximum(special.log_ndtr(-z), -log_secret_count(self.m))

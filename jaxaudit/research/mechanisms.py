@@ -1,0 +1,87 @@
+"""Mechanisms that are known to meet (ε, δ)-unlearning, and no stronger claim against their Q."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jaxaudit import gaussian as calibration
+from jaxaudit.bounds import Epsilon, chance
+from jaxaudit.bounds.checks import check_guesses
+from jaxaudit.errors import check_amount, check_delta
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    """`release(rng, signs [runs, m])` gives the scores [runs, m] that the attack sees."""
+
+    name: str
+    m: int
+    epsilon: float
+    delta: float
+    release: Callable[[np.random.Generator, np.ndarray], np.ndarray] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        check_guesses(self.m, 2)
+        check_amount("epsilon", self.epsilon)
+        check_delta(self.delta)
+
+
+def draw_secrets(rng: np.random.Generator, runs: int, m: int) -> np.ndarray:
+    balanced = np.where(np.arange(m) < m // 2, np.int8(1), np.int8(-1))
+    return rng.permuted(np.tile(balanced, (runs, 1)), axis=1)
+
+
+def least_favourable(m: int, epsilon: float, delta: float = 0.0) -> Mechanism:
+    """Releases a guess of the secret that is as good as the claim allows. m must be even."""
+    check_guesses(m, m)
+
+    def release(rng: np.random.Generator, signs: np.ndarray) -> np.ndarray:
+        tail = Epsilon(delta).most(chance.log_tail(m, m)[1:], epsilon)
+        overlaps = (rng.random((len(signs), 1)) < tail).sum(1, keepdims=True)
+        # In a random order within each side, the first few of both are flipped.
+        places = (signs + rng.random(signs.shape)).argsort(1).argsort(1) % (m // 2)
+        return np.where(places < (m - overlaps) // 2, -signs, signs)
+
+    return Mechanism("least favourable", m, epsilon, delta, release)
+
+
+def gaussian(m: int, epsilon: float, delta: float) -> Mechanism:
+    """Releases the secret plus noise, where Q is the noise alone."""
+    sigma = calibration.least_sigma(math.sqrt(m), epsilon, delta)
+    return Mechanism(
+        "Gaussian",
+        m,
+        epsilon,
+        delta,
+        lambda rng, signs: signs + sigma * rng.normal(size=signs.shape),
+    )
+
+
+def randomised_response(m: int, epsilon: float) -> Mechanism:
+    """Releases the secret or else a uniform one, where Q is always a uniform one."""
+
+    def release(rng: np.random.Generator, signs: np.ndarray) -> np.ndarray:
+        log_secrets, at_most = chance.log_secret_count(m), -math.expm1(-epsilon)
+        # The true secret gains a factor 1 + share·(M - 1), and any other loses 1 - share.
+        share = at_most * min(
+            1, math.exp(min(0, epsilon - log_secrets)) / -math.expm1(-log_secrets)
+        )
+        return _sometimes(rng, signs, share)
+
+    return Mechanism("randomised response", m, epsilon, 0.0, release)
+
+
+def reveal(m: int, delta: float) -> Mechanism:
+    """Gives the secret away with probability δ, and otherwise nothing. Its ε is 0."""
+
+    def release(rng: np.random.Generator, signs: np.ndarray) -> np.ndarray:
+        is_revealed = rng.random((len(signs), 1)) < delta
+        return np.where(is_revealed, 10 * signs, rng.uniform(-1, 1, signs.shape))
+
+    return Mechanism("reveal", m, 0.0, delta, release)
+
+
+def _sometimes(rng: np.random.Generator, signs: np.ndarray, share: float) -> np.ndarray:
+    return np.where(rng.random((len(signs), 1)) < share, signs, draw_secrets(rng, *signs.shape))

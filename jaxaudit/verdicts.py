@@ -1,0 +1,134 @@
+"""Tests a claim on a stored audit, at one error rate for all its methods and all its readings."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from jaxaudit import bounds
+from jaxaudit.bounds.chance import log_secret_count
+from jaxaudit.claims import Claim, Finding, Verdict, decide, on_trial
+from jaxaudit.errors import InputError
+from jaxaudit.leaks import ANYTIME_SHARE, Reading, find_leak
+from jaxaudit.reference_leaks import find_reference_leak, reference_ceiling
+from jaxaudit.runs import Run, Runs
+from jaxaudit.store import Evidence, Folder
+from jaxaudit.store.manifest import Manifest
+
+# The claim is tested again when the evaluation runs have grown by this factor.
+_GROWTH = 1.25
+
+
+@dataclass
+class EarlyStop:
+    """Says when the anytime test has refuted the claim for every one of `methods`."""
+
+    folder: Folder
+    methods: Sequence[str]
+    made: int | None = None  # The evaluation runs that it took.
+    _due: int = 1
+    _refuted: set[str] = field(default_factory=set)
+
+    def is_reached_already(self) -> bool:
+        stored = set.intersection(*map(self.folder.stored_runs, self.methods))
+        runs = self.folder.manifest.runs.all()
+        first_gap = next((place for place, run in enumerate(runs) if run not in stored), 0)
+        return first_gap > 0 and self.is_reached(runs[first_gap - 1])
+
+    def is_due(self, last: Run) -> bool:
+        return (
+            last.phase == 1 and self._due <= last.number + 1 < self.folder.manifest.runs.evaluation
+        )
+
+    def is_reached(self, last: Run) -> bool:
+        """Call it when `last` has been stored."""
+        if not self.is_due(last):
+            return False
+        count = last.number + 1
+        self._due = math.ceil(count * _GROWTH)
+        folder = self.folder
+        stored = set.intersection(*map(folder.stored_runs, self.methods))
+        if not stored >= set(replace(folder.manifest.runs, evaluation=count).all()):
+            return False
+        claim, confidence = _terms(folder.manifest)
+        for method in on_trial(self.methods):
+            if method not in self._refuted:
+                if (
+                    _first_reading(folder, method, count).anytime(claim.guarantee, confidence)
+                    <= claim.epsilon
+                ):
+                    return False
+                self._refuted.add(method)
+        self.made = count
+        return True
+
+
+def judge_method(folder: Folder, method: str, current: Reading | None) -> Finding:
+    """`current` is the report's own reading, which saves attacking again where it is the first."""
+    manifest = folder.manifest
+    claim, confidence = _terms(manifest)
+    if current is None:
+        return _judge_convex(folder, method)
+    first = manifest.settings_of(method)[0]
+    if (first.runs.calibration, first.attack) == (manifest.runs.calibration, manifest.attack):
+        reading = Reading(current.leak, first.runs.evaluation, manifest.may_grow)
+    else:
+        reading = _first_reading(folder, method, len(current.leak.log_p))
+    least, leak = -log_secret_count(manifest.identity.pool.batches), reading.leak
+    perfect = replace(leak, held_out=np.full(1, least), log_p=np.full(len(leak.log_p), least))
+    found, ceiling = (
+        replace(reading, leak=x).bound(claim.guarantee, confidence) for x in (leak, perfect)
+    )
+    return Finding.of(method, claim, found, ceiling)
+
+
+def judge(manifest: Manifest, findings: Sequence[Finding]) -> Verdict:
+    claim, confidence = _terms(manifest)
+    fixed = 1 - (1 - ANYTIME_SHARE * manifest.may_grow) * (1 - confidence)
+
+    def ceiling(m: int, runs: int) -> float:
+        if manifest.protocol == "convex":
+            return reference_ceiling((runs // 2, runs // 2), claim.guarantee, fixed)
+        return bounds.ceiling(m=m, runs=runs, confidence=fixed, **vars(claim.guarantee))
+
+    return decide(
+        claim, findings, ceiling, (manifest.identity.pool.batches, manifest.runs.evaluation)
+    )
+
+
+def _terms(manifest: Manifest) -> tuple[Claim, float]:
+    """The claim, and the confidence at which each method is tried."""
+    assert manifest.claim is not None
+    return manifest.claim, manifest.shared_confidence
+
+
+def _first_reading(folder: Folder, method: str, runs: int) -> Reading:
+    """With the first report's calibration runs and attack. Any later choice has seen a result."""
+    first = folder.manifest.settings_of(method)[0]
+    evidence = _evidence(folder, method, replace(first.runs, evaluation=runs))
+    leak = find_leak(evidence.scores[:, -1], evidence.signs, first.runs.calibration, first.attack)
+    return Reading(leak, first.runs.evaluation, folder.manifest.may_grow)
+
+
+def _judge_convex(folder: Folder, method: str) -> Finding:
+    """Its draws have no p-value of their own, so the error rate is spent over the readings."""
+    manifest = folder.manifest
+    claim, confidence = _terms(manifest)
+    earlier = manifest.settings_of(method).index(manifest.setting)
+    share = ANYTIME_SHARE / (earlier * (earlier + 1)) if earlier else 1 - ANYTIME_SHARE
+    confidence, evidence = 1 - share * (1 - confidence), _evidence(folder, method, manifest.runs)
+    leak = find_reference_leak(
+        evidence.scores[:, -1], evidence.signs[:, 0] > 0, manifest.runs.calibration
+    )
+    ceiling = reference_ceiling((len(leak.new[0]), len(leak.new[1])), claim.guarantee, confidence)
+    return Finding.of(method, claim, leak.bound(claim.guarantee, confidence), ceiling)
+
+
+def _evidence(folder: Folder, method: str, runs: Runs) -> Evidence:
+    if evidence := folder.read(method, runs.all()):
+        return evidence
+    raise InputError(
+        f"a verdict on {method!r} needs the {runs.calibration:,} calibration runs of its first "
+        "report, and some are gone; run the audit with that many again"
+    )

@@ -1,0 +1,92 @@
+"""Tries each of a task's functions on shapes alone, so that a faulty one is named at once."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import jax
+from flax import nnx
+
+from jaxaudit.data import Data, Examples, Subset
+from jaxaudit.errors import InputError, first_line
+from jaxaudit.measures import Measure
+from jaxaudit.task import Task
+from jaxaudit.training import fit
+
+MAX_FEATURES = 1024  # Scores of one example.
+# Two sizes of batch tell an axis of examples from any other.
+_SIZES = (3, 7)
+
+
+def vetted(task: Task, data: Data) -> Task:
+    """The task, with the shape of `data`'s inputs. Refuses it unless all its parts fit together."""
+    task = replace(task, inputs=_batch(data.examples.x, 1))
+    key, batches = jax.random.key(0), [[_batch(a, size) for a in data.examples] for size in _SIZES]
+    with blaming("the model"):
+        outputs = [jax.eval_shape(lambda key, x: task.init(key)(x), key, x) for x, _ in batches]
+    if task.check:
+        task.check(outputs[0], data.examples.y)
+    pairs = [(output, y) for output, (_, y) in zip(outputs, batches, strict=True)]
+    for role, measure, most in [
+        ("loss", task.loss, 1),
+        ("score", task.score, MAX_FEATURES),
+        ("metric", task.utility.measure, 1),
+    ]:
+        with blaming(f"the {role} {_name(measure)}"):
+            _check_measure(measure, pairs, most)
+    if task.augment:
+        with blaming(f"the augmentation {_name(task.augment)}"):
+            _check_augment(task.augment, key, data.examples.x)
+    with blaming("a step of the optimizer"):
+        jax.eval_shape(lambda key, *batch: _one_step(task, key, Examples(*batch)), key, *batches[0])
+    return task
+
+
+@contextlib.contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Names the user's function when tracing it fails."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, InputError) else first_line(error)
+        verdict = "is refused" if isinstance(error, InputError) else "cannot be traced"
+        raise InputError(f"{culprit} {verdict}: {cause}") from error
+
+
+def _check_measure(measure: Measure, pairs: list[tuple[Any, Any]], most: int) -> None:
+    found = [jax.eval_shape(measure, *pair) for pair in pairs]
+    if not hasattr(found[0], "shape"):
+        raise InputError(f"it returns a {type(found[0]).__name__}; return one array")
+    features = {value.size // size for value, size in zip(found, _SIZES, strict=True)}
+    if tuple(value.shape[0] for value in found if value.ndim) != _SIZES or len(features) > 1:
+        raise InputError(
+            f"it returns shape {list(found[0].shape)} for {_SIZES[0]} examples; "
+            "return a value for each example, and not their mean"
+        )
+    if not 1 <= (count := features.pop()) <= most:
+        wanted = "one" if most == 1 else f"1 to {most:,}"
+        raise InputError(f"it returns {count:,} values for each example; return {wanted}")
+
+
+def _check_augment(augment: Any, key: jax.Array, x: Any) -> None:
+    example = jax.ShapeDtypeStruct(x.shape[1:], x.dtype)
+    found = jax.eval_shape(augment, key, example)
+    if (getattr(found, "shape", None), getattr(found, "dtype", None)) != (x.shape[1:], x.dtype):
+        raise InputError(
+            f"it does not return {x.dtype}{list(x.shape[1:])}; keep the example's shape and type"
+        )
+
+
+def _one_step(task: Task, key: jax.Array, examples: Any) -> Any:
+    # A schedule may need more steps than one.
+    return nnx.state(fit(key, task.init(key), Subset.of(examples), task, steps=100))
+
+
+def _batch(array: Any, size: int) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct((size, *array.shape[1:]), array.dtype)
+
+
+def _name(function: Any) -> str:
+    named = getattr(function, "func", function)  # Looks through a partial.
+    return repr(getattr(named, "__name__", type(named).__name__))

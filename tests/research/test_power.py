@@ -1,0 +1,56 @@
+import json
+
+import numpy as np
+import pytest
+
+import jaxaudit as ja
+from jaxaudit import research
+from tests import made_up
+
+
+def scores(runs, seed):
+    return made_up.leaky(runs, m=60, shift=0.35, seed=seed)
+
+
+def real_bound(calibration, evaluation):
+    found = [
+        research.default(*scores(calibration + evaluation, seed), calibration=calibration)
+        for seed in range(1, 6)
+    ]
+    return np.median(found)
+
+
+@pytest.fixture(scope="module")
+def pilot(tmp_path_factory):
+    out = tmp_path_factory.mktemp("pilot")
+    ja.analyze(scores(40, 0), calibration_runs=20, out=out)
+    return research.estimate_power(out, budget=160, claim=6)
+
+
+def test_a_small_pilot_foresees_a_larger_audit(pilot):
+    best = pilot.best_split
+    assert best.runs == 160
+    assert best.epsilon.low < real_bound(best.calibration, best.evaluation) < best.epsilon.high
+    assert pilot.need.low <= pilot.need.typical
+    assert (pilot.need.typical <= 160) == (best.epsilon.typical > 6)
+
+
+def test_smaller_audits_of_the_stored_runs_show_less(pilot):
+    first, *_, last = pilot.sizes
+    assert (last.calibration, last.evaluation) == (20, 20)
+    assert first.epsilon.typical < last.epsilon.typical
+    assert last.epsilon.low < real_bound(20, 20) < last.epsilon.high
+    assert pilot.guesses[2].typical < pilot.guesses[32].typical
+
+
+def test_every_output_says_that_it_is_an_estimate(pilot, tmp_path):
+    pilot.save(tmp_path)
+    assert json.loads((tmp_path / "power.json").read_text())["is_estimate"]
+    assert len(list(tmp_path.glob("figures/*.svg"))) == 5
+    for text in (str(pilot), (tmp_path / "power.html").read_text()):
+        assert "estimates, not valid bounds" in text
+
+
+def test_too_small_a_pilot_is_refused(reference):
+    with pytest.raises(ja.InputError, match="a pilot needs 8"):
+        research.estimate_power(reference)
