@@ -9,6 +9,7 @@ __version__ = "0.1.0"
 _HOMES = {
     "Assignment": "external.challenge",
     "AuditError": "errors",
+    "Budget": "unlearning",
     "Certificate": "certificate",
     "Claim": "claims",
     "Compute": "engine",
@@ -26,24 +27,43 @@ _HOMES = {
     "at_steps": "unlearning",
     "audit": "pipeline",
     "audit_program": "external.program",
+    "cfk": "unlearning",
     "classifier": "task",
+    "euk": "unlearning",
+    "evaluate_recipe": "recipes",
     "finetune": "unlearning",
     "fit": "training",
+    "gradient_ascent": "unlearning",
     "gradient_clipping": "unlearning",
     "hessian": "unlearning",
     "interleaved": "unlearning",
+    "langevin": "unlearning",
     "load_recipe": "recipes",
     "load_report": "analysis",
     "map_weights": "weights",
     "model_clipping": "unlearning",
+    "neggrad_plus": "unlearning",
+    "npo": "unlearning",
     "plan_recipe": "recipes",
+    "random_labels": "unlearning",
     "regressor": "task",
     "rewind": "unlearning",
     "run_recipe": "recipes",
+    "scrub": "unlearning",
     "sweep": "sweeps",
     "write_challenge": "external.challenge",
 }
-_ROOMS = ("attacks", "bounds", "convex", "data", "measures", "models", "research")
+_ROOMS = (
+    "attacks",
+    "bounds",
+    "convex",
+    "data",
+    "language",
+    "measures",
+    "minority",
+    "models",
+    "research",
+)
 __all__ = list(_HOMES)
 
 

@@ -26,7 +26,7 @@ _Apply = Callable[[Any, dict[str, Any], jax.Array, jax.Array, bool], tuple[Any, 
 
 @dataclass(frozen=True)
 class Builder:
-    build: Callable[[nnx.Rngs, Any], nnx.Module]  # The second argument is an input's shape.
+    build: Callable[[nnx.Rngs, Any], nnx.Module]  # The second argument is the task.
 
 
 class Functional(nnx.Module):
@@ -80,13 +80,19 @@ def as_builder(model: Any) -> Builder:
             f"the model is a {type(model).__name__}; "
             "give an NNX class, a Linen module or a pair (init, apply)"
         )
-    return Builder(lambda rngs, inputs: _told_if_asked(model(rngs=rngs), rngs))
+    return Builder(lambda rngs, task: _told_if_asked(model(rngs=rngs), rngs))
 
 
 def _told_if_asked(module: Any, rngs: nnx.Rngs) -> nnx.Module:
     if not isinstance(module, nnx.Module):
         raise InputError(f"it builds a {type(module).__name__}; build an NNX module")
-    return Told(module, rngs) if {*_MODES, "rngs"} & {*_parameters(module)} else module
+    parameters = inspect.signature(module).parameters
+    # `nnx.Sequential` may be given rngs, and needs them only for dropout that has none.
+    needs_rngs = "rngs" in parameters and (
+        parameters["rngs"].default is inspect.Parameter.empty
+        or any(isinstance(x, nnx.Dropout) and x.rngs is None for _, x in nnx.iter_graph(module))
+    )
+    return Told(module, rngs) if needs_rngs or _MODES.keys() & parameters.keys() else module
 
 
 def _of_linen(module: linen.Module) -> Builder:
@@ -103,9 +109,9 @@ def _of_linen(module: linen.Module) -> Builder:
         outputs, changed = network.apply(variables, x, **mode, rngs=key, mutable=list(others))
         return outputs, {**others, **changed} if training else others
 
-    def build(rngs: nnx.Rngs, inputs: Any) -> nnx.Module:
+    def build(rngs: nnx.Rngs, task: Any) -> nnx.Module:
         network, mode = in_mode(False)
-        others = dict(network.init(rngs.params(), _zeros(inputs), **mode))
+        others = dict(network.init(rngs.params(), _zeros(task.inputs), **mode))
         return Functional(apply, others.pop("params"), others, rngs)
 
     return Builder(build)
@@ -122,8 +128,8 @@ def _of_pair(init: Callable[..., Any], own_apply: Callable[..., Any]) -> Builder
             return own_apply(params, extras.pop(names[1]), x, **extras), others
         return own_apply(params, x, **extras), others
 
-    def build(rngs: nnx.Rngs, inputs: Any) -> nnx.Module:
-        params = init(rngs.params(), *([_zeros(inputs)] if len(required) > 1 else []))
+    def build(rngs: nnx.Rngs, task: Any) -> nnx.Module:
+        params = init(rngs.params(), *([_zeros(task.inputs)] if len(required) > 1 else []))
         return Functional(apply, params, {}, rngs)
 
     return Builder(build)

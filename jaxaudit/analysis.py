@@ -19,9 +19,10 @@ from jaxaudit.leaks import Reading, find_leak
 from jaxaudit.names import CONTROL_NAMES
 from jaxaudit.reference_leaks import find_reference_leak, reference_ceiling
 from jaxaudit.report import Bounds, Choice, Report, Result, StepResult
+from jaxaudit.several import Several
 from jaxaudit.store import Evidence, Folder
 from jaxaudit.store.chunks import PARTS
-from jaxaudit.store.manifest import Manifest
+from jaxaudit.store.manifest import Manifest, protocol_of, read
 from jaxaudit.utility import Utility
 from jaxaudit.verdicts import judge, judge_method
 
@@ -38,11 +39,22 @@ def load_report(
 
     `claim` and `delta` stand in for the stored ones. Nothing is written.
     """
-    stored = Folder.open(Path(folder))
-    delta = stored.manifest.delta if delta is None else delta
-    check_levels(delta, stored.manifest.confidence)
-    tested = as_claim(claim, delta) or stored.manifest.claim
-    report = analyse(stored.changed(delta=delta, claim=tested))
+
+    def of(path: Path, **changes: Any) -> Report:
+        stored = Folder.open(path).changed(**changes)
+        own = stored.manifest.delta if delta is None else delta
+        check_levels(own, stored.manifest.confidence)
+        return analyse(
+            stored.changed(delta=own, claim=as_claim(claim, own) or stored.manifest.claim)
+        )
+
+    if protocol_of(Path(folder)) == "pools":
+        several = read(Path(folder), Several)
+        report = several.combine(
+            [of(Path(folder) / pool, confidence=several.each) for pool in several.pools]
+        )
+    else:
+        report = of(Path(folder))
     # Runs that are missing, or that another claim did not need, might have refuted this one.
     is_open = claim is not None and not (report.verdict and report.verdict.refuted)
     if not report.results or (is_open and (report.runs_saved or report.unfinished)):

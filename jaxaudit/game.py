@@ -77,6 +77,9 @@ class Game:
     def parts(self) -> dict[str, np.ndarray]:
         return {name: rows for name, rows in vars(self).items() if name != "seed"}
 
+    def deal(self, runs: Sequence[Run]) -> tuple[jax.Array, "Replica"]:
+        return deal(self, runs)
+
     def fingerprint(self) -> str:
         rows = np.concatenate([part.ravel() for part in self.parts().values()])
         return hashlib.sha256(rows.astype("<i4").data).hexdigest()[:32]

@@ -1,6 +1,7 @@
 """Several processes on one audit. Replicas are independent, so hosts share only the folder."""
 
 import itertools
+from typing import Any
 
 import jax
 
@@ -26,7 +27,7 @@ def wait_for_all(occasion: str) -> None:
         wait(key=f"jaxaudit-{occasion}-{next(_waits)}", timeout_ms=_PATIENCE_MS)
 
 
-def check_shared(folder: Folder, shard: Shard) -> None:
+def check_shared(folder: Folder[Any], shard: Shard) -> None:
     """Refuses, before any training, hosts that each see a folder of their own."""
     wait_for_all("start")
     count = jax.process_count()

@@ -4,9 +4,12 @@ Code is identified by what it computes: the digest of its trace. That notices a 
 global or helper, which its source text would not, and overlooks comments and renamings.
 """
 
+import hashlib
 from collections.abc import Mapping
+from typing import Any
 
 import jax
+import numpy as np
 
 from jaxaudit.data import Data
 from jaxaudit.game import Game
@@ -31,19 +34,29 @@ def describe(
     task: Task, data: Data, game: Game, methods: Mapping[str, Method], runs: Runs
 ) -> Manifest:
     """The manifest of an audit of `methods`, with the default δ, confidence and attack."""
-    metric, y, devices = task.utility, data.examples.y, jax.devices()
+    metric, y = task.utility, data.examples.y
     baseline = metric.baseline(y[game.retain], y[game.test]) if metric.baseline else None
     return Manifest(
         identity=_identify(task, data, game),
         methods={name: _identify_method(m, task, data, game) for name, m in methods.items()},
         runs=runs,
         utility=Utility(metric.name, metric.higher_is_better, baseline),
-        versions=[library_versions() | {"devices": f"{len(devices)} × {devices[0].device_kind}"}],
+        versions=[versions()],
     )
 
 
-def _identify(task: Task, data: Data, game: Game) -> Identity:
-    settings = {
+def versions() -> dict[str, str]:
+    devices = jax.devices()
+    return library_versions() | {"devices": f"{len(devices)} × {devices[0].device_kind}"}
+
+
+def task_settings(task: Task) -> dict[str, Any]:
+    """What the trace of a task's functions does not show, or is worth naming when it changes."""
+    digest = hashlib.sha256()
+    for name, array in sorted((task.pretrained or {}).items()):
+        digest.update(name.encode() + np.asarray(array).tobytes())
+    return {
+        "pretrained": digest.hexdigest()[:32] if task.pretrained else None,
         "epochs": task.epochs,
         "batch_size": task.batch_size,
         "weight_decay": task.weight_decay,
@@ -53,6 +66,9 @@ def _identify(task: Task, data: Data, game: Game) -> Identity:
         "precision": task.precision,
         "views": task.views,
     }
+
+
+def _identify(task: Task, data: Data, game: Game) -> Identity:
     code = task.settings
     if code is None:
         code = _computation(CONTROLS["none"], task, data, game)
@@ -64,7 +80,7 @@ def _identify(task: Task, data: Data, game: Game) -> Identity:
             batches=batches, batch_size=batch_size, retain=len(game.retain), test=len(game.test)
         ),
         split=game.fingerprint(),
-        task=as_stored({**code, **settings}),
+        task=as_stored({**code, **task_settings(task)}),
     )
 
 

@@ -101,10 +101,15 @@ def _example_shape(outputs: Any) -> tuple[int, ...]:
     return outputs.shape[1:]
 
 
+def as_logits(outputs: jax.Array) -> jax.Array:
+    """[batch, ..., classes]. A single logit is class 1's against 0."""
+    is_single = outputs.size == len(outputs)
+    return jnp.stack([jnp.zeros(len(outputs)), outputs.ravel()], 1) if is_single else outputs
+
+
 def _with_one_hot(logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Logits and labels, both [batch, ..., classes]. A single logit is class 1's against 0."""
-    if logits.size == len(logits):
-        logits = jnp.stack([jnp.zeros(len(logits)), logits.ravel()], 1)
+    """Logits and labels, both [batch, ..., classes]."""
+    logits = as_logits(logits)
     chex.assert_size(labels, logits.size // logits.shape[-1])
     return logits, labels.reshape(*logits.shape[:-1], 1) == jnp.arange(logits.shape[-1])
 

@@ -13,21 +13,34 @@ from flax import nnx
 
 from jaxaudit.data import Examples, Subset
 from jaxaudit.errors import InputError
+from jaxaudit.frozen import Frozen
 from jaxaudit.measures import Measure
 from jaxaudit.task import Task
 
 Weights = nnx.State
 State = nnx.State  # All else in a model: frozen weights, running statistics, dropout keys.
 
+# Of that state, what no forward pass changes. No loop carries it.
+FIXED = nnx.Any(nnx.Param, Frozen)
+
 # In evaluation mode, where examples do not interact.
 _MAX_AT_ONCE = 1024
 
 
 def gradient(
-    task: Task, graph: nnx.GraphDef, weights: Weights, state: State, batch: Subset
+    task: Task,
+    graph: nnx.GraphDef,
+    weights: Weights,
+    state: State,
+    batch: Subset,
+    own: Callable[[jax.Array, nnx.Module, Examples], jax.Array] | None = None,
 ) -> tuple[Weights, State]:
-    """The gradient of the mean loss with weight decay, and the state after the forward pass."""
-    loss = functools.partial(_loss, task, graph, batch)
+    """The gradient of the mean loss with weight decay, and the state after the forward pass.
+
+    `own` stands in for the task's loss. Its first argument numbers the micro-batch.
+    """
+    fixed, state = nnx.split_state(state, FIXED, ...)[:2]
+    loss = functools.partial(_loss, task, graph, fixed, batch, own)
 
     def accumulate(carry: tuple[Weights, State], part: Any) -> tuple[Any, None]:
         more, state = jax.grad(loss, has_aux=True)(weights, carry[1], *part)
@@ -35,21 +48,31 @@ def gradient(
 
     at_once = task.micro_batch or len(batch)
     if len(batch) <= at_once:
-        total, state = jax.grad(loss, has_aux=True)(weights, state, batch.rows, 1 / len(batch))
+        total, state = jax.grad(loss, has_aux=True)(weights, state, 0, batch.rows, 1 / len(batch))
     else:
         blocks = _blocks(batch, at_once)
         shares = (jnp.arange(blocks.size).reshape(blocks.shape) < len(batch)) / len(batch)
         start = optax.tree.zeros_like(weights), state
-        (total, state), _ = jax.lax.scan(accumulate, start, (blocks, shares))
+        (total, state), _ = jax.lax.scan(
+            accumulate, start, (jnp.arange(len(blocks)), blocks, shares)
+        )
     if task.weight_decay:
         total = optax.tree.add_scale(total, task.weight_decay, weights)
-    return total, state
+    return total, nnx.merge_state(fixed, state)
 
 
-def value(task: Task, graph: nnx.GraphDef, weights: Weights, state: State, batch: Subset) -> Any:
+def value(
+    task: Task, graph: nnx.GraphDef, weights: Weights, state: State, batch: Subset, own: Any = None
+) -> Any:
     """What `gradient` is the gradient of."""
-    loss, _ = _loss(task, graph, batch, weights, state, batch.rows, 1 / len(batch))
+    fixed, state = nnx.split_state(state, FIXED, ...)[:2]
+    loss, _ = _loss(task, graph, fixed, batch, own, weights, state, 0, batch.rows, 1 / len(batch))
     return loss + task.weight_decay / 2 * optax.tree.vdot(weights, weights)
+
+
+def forward(task: Task, model: nnx.Module, x: jax.Array) -> Any:
+    """The outputs in float32, from inputs in the task's precision."""
+    return _widened(model(_cast(x, task.precision)))
 
 
 def augmented(task: Task, key: jax.Array, batch: Subset) -> Subset:
@@ -105,18 +128,24 @@ def in_evaluation_mode(model: nnx.Module) -> nnx.Module:
 def _loss(
     task: Task,
     graph: nnx.GraphDef,
+    fixed: State,
     batch: Subset,
+    own: Any,
     weights: Weights,
     state: State,
+    number: Any,
     rows: jax.Array,
     share: Any,
 ) -> tuple[Any, State]:
-    paths = set(nnx.to_flat_state(state).paths)
-    x, y = _take(batch, rows)
-    low_weights, x = _cast((weights, x), task.precision)
-    model = nnx.merge(graph, low_weights, state, copy=True)
-    losses = task.loss(_widened(model(x)), y).reshape(len(rows))
-    return (share * losses).sum(), nnx.split(model, lambda path, _: path in paths, ...)[1]
+    paths, examples = set(nnx.to_flat_state(state).paths), _take(batch, rows)
+    model = nnx.merge(graph, *_cast((weights, fixed), task.precision), state, copy=True)
+    losses = (
+        own(number, model, examples)
+        if own
+        else task.loss(forward(task, model, examples.x), examples.y)
+    )
+    total = (share * losses.reshape(len(rows))).sum()
+    return total, nnx.split(model, lambda path, _: path in paths, ...)[1]
 
 
 def _widened(outputs: Any) -> Any:

@@ -11,6 +11,7 @@ _RULES = {"sgd": optax.sgd, "adam": optax.adam}
 _SCHEDULES: dict[str, Callable[[float, int], float | optax.Schedule]] = {
     "constant": lambda rate, steps: rate,
     "cosine": lambda rate, steps: optax.cosine_decay_schedule(rate, steps, alpha=1e-3),
+    "linear": lambda rate, steps: optax.linear_schedule(rate, 0, steps),
     # Each of the cycle's three legs needs a step, or Optax divides by zero.
     "one_cycle": lambda rate, steps: optax.linear_onecycle_schedule(max(steps, 4), rate),
 }
@@ -25,7 +26,8 @@ class Optimizer:
 
     Attributes:
         learning_rate: the rate, or the schedule's peak.
-        schedule: "constant", "cosine" (down to a thousandth) or "one_cycle" (Optax's linear one).
+        schedule: "constant", "linear" (down to 0), "cosine" (down to a thousandth) or "one_cycle"
+            (Optax's linear one).
         clip_norm: the largest global norm of a step's direction, if any.
         rule: "sgd", without momentum, or "adam".
     """

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -94,7 +93,7 @@ def audit(
 
     own = hosts.own_shard(part)
     request = describe(task, data, game, every_method, runs).changed(
-        pool=pool.name,
+        pool=data.pool_name or pool.name,
         delta=float(delta),
         confidence=float(confidence),
         attack=attack,
@@ -105,8 +104,8 @@ def audit(
     with Folder.writing(Path(out), request, game.parts(), own) as folder:
         hosts.check_shared(folder, part)
         stop = EarlyStop(folder, [*every_method]) if request.stops_early else None
-        runner = Runner(folder, game, share(data, game), stages, compute, shown, own, stop)
-        runner.complete(own.of(runs.all()))
+        runner = Runner(folder, game, share(task, data, game), stages, compute, shown, own, stop)
+        runner.complete(dict.fromkeys(stages, own.of(runs.all())))
         hosts.wait_for_all("end")
         report = conclude(folder.changed(stopped_at=stop.made if stop else None), every_method)
     hosts.wait_for_all("exit")  # JAX takes a host that leaves long before the others for failed.
@@ -117,7 +116,7 @@ def _with_vulnerable_pool(
     task: Task, data: Data, pool: Pool, planned: Game, out: Path, compute: Compute, shown: Progress
 ) -> Game:
     """Trains the pilot in a folder of its own. One shard does that, and the others wait for it."""
-    game, runs = pools.pilot_game(data, pool, planned), Runs(pool.pilot_runs - 1, 1)
+    game, runs = pools.pilot_game(data, planned), Runs(pool.pilot_runs - 1, 1)
     methods, stages = prepare(task, data, game, {}, controls=True, compute=compute)
     request = describe(task, data, game, {"none": methods["none"]}, runs)
     Folder.check_place(out)
@@ -126,11 +125,12 @@ def _with_vulnerable_pool(
         Folder.writing(out / "pilot", request, game.parts(), Shard()) as folder,
     ):
         only = {"none": stages["none"]}
-        Runner(folder, game, share(data, game), only, compute, shown, Shard()).complete(runs.all())
+        Runner(folder, game, share(task, data, game), only, compute, shown, Shard()).complete(
+            {"none": runs.all()}
+        )
         evidence = folder.read("none", runs.all())
     assert evidence is not None
-    rows = pools.most_vulnerable(game, evidence, planned.pool.shape)
-    return divide(data, replace(pool, kind="uniform", rows=rows.tolist()), planned.seed)
+    return pools.vulnerable(planned, game, evidence)
 
 
 def _as_data(data: Data | tuple[Any, Any], test: tuple[Any, Any] | None) -> Data:

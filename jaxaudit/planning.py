@@ -72,7 +72,7 @@ def plan(
     flops = sum(s.unlearn.flops + s.score.flops for s in stages.values()) * total
     trainings = {s.train: repeats[s.train] for s in stages.values()}
     if pool.kind == "vulnerable":
-        pools.pilot_game(data, pool, game)
+        pools.pilot_game(data, game)
         trainings[next(iter(trainings))] += pool.pilot_runs
     flops += sum(train.flops * count for train, count in trainings.items())
     flops += sum(pilot.flops for pilot in pilots) * len(layout.devices)
@@ -120,7 +120,7 @@ def _trial_rate(task: Task, data: Data, game: Game, layout: Layout, compute: Com
     layout = layout.with_chunk(len(layout.devices) * layout.width)
     program = Program(replace(train, alone=False), layout)
     _, replicas = deal(small_game, [Run(0, number) for number in range(layout.size)])
-    epochs_per_second = _time_iterations(program, replicas, share(small, small_game))
+    epochs_per_second = _time_iterations(program, replicas, share(task, small, small_game))
     return epochs_per_second * layout.size * train.flops / program.iterations
 
 

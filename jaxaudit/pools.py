@@ -9,7 +9,7 @@ from jaxaudit.attacks.scales import rescale
 from jaxaudit.bounds.checks import MAX_BATCHES
 from jaxaudit.data import Data, Examples
 from jaxaudit.errors import InputError
-from jaxaudit.game import Game, Pool, divide
+from jaxaudit.game import Game
 from jaxaudit.store import Evidence
 
 
@@ -25,21 +25,28 @@ def mislabelled(data: Data, game: Game) -> Data:
     return replace(data, examples=Examples(x, labels.reshape(y.shape)))
 
 
-def pilot_game(data: Data, pool: Pool, planned: Game) -> Game:
-    """A game over nearly every example, whose secrets and keys the audit does not share."""
+def pilot_game(data: Data, planned: Game) -> Game:
+    """A game over nearly every training example, with secrets and keys of its own."""
     if data.pool is not None:
         raise InputError("the data fixes its forget batches; change pool.kind")
-    count = min(MAX_BATCHES, len(planned.retain) + planned.pool.size - 1)
+    rows = np.concatenate([planned.pool.ravel(), planned.retain])
+    count = min(MAX_BATCHES, len(rows) - 1)
     if count < planned.pool.size:
         raise InputError(f"a vulnerable pool holds at most {count:,} examples; lower pool.batches")
-    return divide(data, replace(pool, batches=count, batch_size=1), planned.seed ^ 2**31)
+    return _with_pool(replace(planned, seed=planned.seed ^ 2**31), rows[:count, None])
 
 
-def most_vulnerable(pilot: Game, evidence: Evidence, shape: tuple[int, ...]) -> np.ndarray:
-    """Rows of `shape` [m, batch size]: those that an attack on the pilot is surest of."""
+def vulnerable(planned: Game, pilot: Game, evidence: Evidence) -> Game:
+    """`planned`, with the pool of examples that an attack on the pilot is surest of."""
     signs = evidence.signs
     scores = rescale("rank", evidence.scores[:, -1].reshape(*signs.shape, -1), len(signs))
     certainty = np.nan_to_num(shrunk(scores, signs, scores) * signs).mean(0)
-    chosen = pilot.pool.ravel()[np.argsort(-certainty, stable=True)[: np.prod(shape)]]
+    chosen = pilot.pool.ravel()[np.argsort(-certainty, stable=True)[: planned.pool.size]]
     # In the order of their rows, so that rounding on another machine reorders nothing.
-    return np.sort(chosen).reshape(shape[::-1]).T
+    return _with_pool(planned, np.sort(chosen).reshape(planned.pool.shape[::-1]).T)
+
+
+def _with_pool(game: Game, pool: np.ndarray) -> Game:
+    """The test set stays. Drawn again without the hard examples, it would flatter every model."""
+    rows = np.concatenate([game.pool.ravel(), game.retain])
+    return replace(game, retain=rows[~np.isin(rows, pool)], pool=pool, scored=pool)

@@ -39,7 +39,19 @@ def prepare(
     every_method = with_controls(methods, CONTROLS, controls)
     if not len(game.test):
         raise InputError("pool.test is 0, and utility is measured on it; give 1 or more")
-    task, shared = tuned(task, data, compute), share(data, game)
+    task = tuned(task, data, compute)
+    batches, batch_size = game.pool.shape
+    ready = calibrate(task, every_method, share(task, data, game), batches // 2 * batch_size, pilot)
+    return ready, trace_methods(task, ready, data, game)
+
+
+def calibrate(
+    task: Task,
+    methods: Mapping[str, AnyMethod],
+    shared: Shared,
+    forget_count: int,
+    pilot: Pilot = run_pilot,
+) -> dict[str, Method]:
     known: dict[str, Mapping[str, Any]] = {}
 
     def run_once(function: Any) -> dict[str, float]:
@@ -48,10 +60,8 @@ def prepare(
             known[traced.digest] = pilot(traced, shared)
         return {name: float(value) for name, value in known[traced.digest].items()}
 
-    batches, batch_size = game.pool.shape
-    context = Context(task, len(game.retain), batches // 2 * batch_size, run_once)
-    ready = {name: _calibrated(name, method, context) for name, method in every_method.items()}
-    return ready, trace_methods(task, ready, data, game)
+    context = Context(task, len(shared.retain), forget_count, run_once)
+    return {name: _calibrated(name, method, context) for name, method in methods.items()}
 
 
 def _calibrated(name: str, method: AnyMethod, context: Context) -> Method:

@@ -5,10 +5,10 @@ import math
 import operator
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +18,6 @@ from jaxaudit import engine
 from jaxaudit.bounds import candidates
 from jaxaudit.engine import Compute, Layout, Program, Snapshot, Traced
 from jaxaudit.errors import AuditError
-from jaxaudit.game import Game, deal
 from jaxaudit.progress import Progress
 from jaxaudit.runs import SECRETS, Run
 from jaxaudit.stages import Measured, Shared, Stages, is_reproducible
@@ -30,6 +29,11 @@ _log = logging.getLogger(__name__)
 
 # A training alone, or a training and the unlearning that follows it.
 _Chain = tuple[Traced, ...]
+
+
+class Dealer(Protocol):
+    def deal(self, runs: Sequence[Run]) -> tuple[Any, Any]:
+        """The runs' signs [runs, m], and what sets each replica apart."""
 
 
 @dataclass(frozen=True)
@@ -49,8 +53,8 @@ class _Chunk:
 
 @dataclass
 class Runner:
-    folder: Folder
-    game: Game
+    folder: Folder[Any]
+    dealer: Dealer
     shared: Shared
     stages: Mapping[str, Stages]
     compute: Compute
@@ -63,12 +67,12 @@ class Runner:
         self._snapshots: dict[_Chain, Snapshots] = {}
         self._of_secret: dict[tuple[Traced, int], Any] = {}
 
-    def complete(self, runs: Sequence[Run]) -> None:
-        """Stores every method's evidence for `runs`, in smaller chunks if memory runs out."""
+    def complete(self, wanted: Mapping[str, Collection[Run]]) -> None:
+        """Stores each method's `wanted` runs, in smaller chunks if memory runs out."""
         if self.stop and self.stop.is_reached_already():
             return None
         layout = None
-        while needs := self._find_needs(runs):
+        while needs := self._find_needs(wanted):
             methods = {method for need in needs for method in need.methods}
             functions = list({stage: None for name in methods for stage in self.stages[name]})
             count = max(map(len, needs.values()))
@@ -92,19 +96,22 @@ class Runner:
             _log.warning("out of memory; going on with chunks of %d runs", layout.chunk)
         return None
 
-    def _find_needs(self, runs: Sequence[Run]) -> dict[_Need, list[Run]]:
-        stored = {method: self.folder.stored_runs(method) for method in self.stages}
+    def _find_needs(self, wanted: Mapping[str, Collection[Run]]) -> dict[_Need, list[Run]]:
+        lacking = {name: {*wanted[name]} - self.folder.stored_runs(name) for name in self.stages}
         keys = {chain: self._key(chain) for chain in self._chains(tuple(self.stages))}
         # Chains that compute the same share their files, so they must share the record of them.
         snapshots = {key: Snapshots(self.folder.path, key) for key in set(keys.values())}
         self._snapshots = {chain: snapshots[key] for chain, key in keys.items()}
         needs = defaultdict(list)
-        for run in runs:
-            if methods := tuple(method for method in self.stages if run not in stored[method]):
+        for run in sorted(set().union(*lacking.values())):
+            if methods := tuple(method for method in self.stages if run in lacking[method]):
                 positions = [(c, self._snapshots[c].position(run)) for c in self._chains(methods)]
                 saved = tuple((chain, done) for chain, done in positions if done is not None)
                 needs[_Need(methods, saved)].append(run)
         return needs
+
+    def _count_secrets(self) -> int:
+        return candidates.count(self.dealer.deal([Run(SECRETS, 0)])[0].shape[1])
 
     def _key(self, chain: _Chain, *more: object) -> str:
         stages = [(stage.digest, stage.alone) for stage in chain]
@@ -115,7 +122,7 @@ class Runner:
         rounding = None
         if is_reproducible(train):
             # Were some secrets trained on another machine, their rounding would give them away.
-            _, replicas = deal(self.game, [Run(SECRETS, 0)] * layout.size)
+            _, replicas = self.dealer.deal([Run(SECRETS, 0)] * layout.size)
             rounding = self._programs[train].rounding(replicas, shared)
         key = self._key((train,), str(self.shard), rounding)
         self._snapshots[train,] = Snapshots(self.folder.path, key)
@@ -132,9 +139,7 @@ class Runner:
         ]
         secrets = sum(stage.flops for stage in self._programs if stage.alone)
         if secrets:
-            secrets *= min(
-                len(chunks), math.ceil(candidates.count(len(self.game.pool)) / layout.chunk)
-            )
+            secrets *= min(len(chunks), math.ceil(self._count_secrets() / layout.chunk))
         self.progress.start(secrets + sum(self._work(need) for need, _ in chunks))
         shared = jax.device_put(self.shared, layout.copied)
         self._of_secret.clear()
@@ -172,7 +177,7 @@ class Runner:
         self, chunk: _Chunk, methods: Sequence[str], shared: Shared, layout: Layout
     ) -> Iterator[tuple[str, Evidence]]:
         padded = [chunk.runs[row] for row in layout.pad(len(chunk.runs))]
-        signs, replicas = deal(self.game, padded)
+        signs, replicas = self.dealer.deal(padded)
         for train in dict.fromkeys(self.stages[method].train for method in methods):
             chunk.unsaved.clear()
             began = time.perf_counter()
@@ -197,11 +202,11 @@ class Runner:
         """The trained states [len(secrets), ...]. Each secret is trained once, and kept."""
         position = self._snapshots[train,].position
         # Other secrets take the places that padding would, as later chunks will want them.
-        order = dict.fromkeys([*secrets, *range(candidates.count(len(self.game.pool)))])
+        order = dict.fromkeys([*secrets, *range(self._count_secrets())])
         while any((train, secret) not in self._of_secret for secret in secrets):
             left = [Run(SECRETS, s) for s in order if (train, s) not in self._of_secret]
             runs = [run for run in left if position(run) == position(left[0])][: layout.chunk]
-            _, replicas = deal(self.game, [runs[row] for row in layout.pad(len(runs))])
+            _, replicas = self.dealer.deal([runs[row] for row in layout.pad(len(runs))])
             states = self._advance(_Chunk(runs), (train,), replicas, shared)
             for row, run in enumerate(runs):
                 state = jax.tree.map(operator.itemgetter(row), states)

@@ -16,11 +16,21 @@ MIN_CALIBRATION = 4
 class Run(NamedTuple):
     """With the seed, this alone decides a run's secret and keys."""
 
-    phase: int  # An index into PHASES, or SECRETS.
+    phase: int  # An index into PHASES, or SECRETS, or past that a part.
     number: int
 
     def __str__(self) -> str:
-        return f"{(*PHASES, 'secret')[self.phase]}-{self.number:06d}"
+        name = f"part{self.part}" if self.phase > SECRETS else (*PHASES, "secret")[self.phase]
+        return f"{name}-{self.number:06d}"
+
+    @classmethod
+    def of_part(cls, part: int, number: int) -> "Run":
+        """For a protocol whose runs fall into other parts than calibration and evaluation."""
+        return cls(SECRETS + 1 + part, number)
+
+    @property
+    def part(self) -> int:
+        return self.phase - SECRETS - 1
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from jaxaudit import frozen
 from jaxaudit.bounds import candidates
 from jaxaudit.data import Data, Examples, Subset
 from jaxaudit.engine import Compute, Traced, trace
@@ -35,6 +36,7 @@ class Shared(NamedTuple):
     scored: Any
     validation: Any
     test: Any
+    pretrained: Any = None
 
 
 class Measured(NamedTuple):
@@ -60,16 +62,29 @@ class Stages:
         return iter((self.train, self.unlearn, self.score))
 
 
-def share(data: Data, game: Game) -> Shared:
-    return Shared(data.examples, game.retain, game.scored, game.validation, game.test)
+def share(task: Task, data: Data, game: Game) -> Shared:
+    return Shared(
+        data.examples, game.retain, game.scored, game.validation, game.test, task.pretrained
+    )
 
 
 def trace_methods(
     task: Task, methods: Mapping[str, Method], data: Data, game: Game
 ) -> dict[str, Stages]:
-    """Each method's stages. Stages that compute the same thing are one object."""
-    shared = share(data, game)
+    """Each method's stages in the audit game."""
     replica = jax.eval_shape(lambda: jax.tree.map(lambda a: a[0], deal(game, [Run(0, 0)])[1]))
+    stages = trace_stages(task, methods, replica, share(task, data, game), _score)
+    by_secret = functools.cache(lambda train: replace(train, alone=True))
+    for name, own in stages.items():
+        if len(game.pool) <= candidates.MAX_BATCHES and _may_share(methods[name], own.train):
+            stages[name] = replace(own, train=by_secret(own.train))
+    return stages
+
+
+def trace_stages(
+    task: Task, methods: Mapping[str, Method], replica: Any, shared: Shared, score: Any
+) -> dict[str, Stages]:
+    """Stages that compute the same thing are one object. `score` is called as `_score` is."""
     distinct: dict[tuple[str, Any], Traced] = {}
 
     def traced(function: Any, inputs: Any) -> Traced:
@@ -80,18 +95,24 @@ def trace_methods(
     def training(train: Any) -> Traced:
         return traced(functools.partial(_train, task, train), replica)
 
-    by_secret = functools.cache(lambda train: replace(train, alone=True))
     stages = {}
     for name, method in methods.items():
         with blaming(f"the training of method {name!r}"):
             train = training(method.train)
         with blaming(f"method {name!r}"):
             unlearn = traced(functools.partial(_unlearn, task, method), (replica, train.output))
-            score = traced(functools.partial(_score, task), (replica, unlearn.output[0]))
-        if len(game.pool) <= candidates.MAX_BATCHES and _may_share(method, train):
-            train = by_secret(train)
-        stages[name] = Stages(train, unlearn, score)
+            scoring = traced(functools.partial(score, task), (replica, unlearn.output[0]))
+        stages[name] = Stages(train, unlearn, scoring)
     return stages
+
+
+def gives_a_model(train: Traced) -> bool:
+    return isinstance(nnx.merge(*train.output)[0], nnx.Module)
+
+
+def only_view(views: Any, shared: Shared) -> nnx.Module:
+    """The released model, from what the stage of unlearning gives."""
+    return _joined(views[0], jax.tree.map(lambda array: array[-1], views[1]), shared)
 
 
 def trace_pilot(task: Task, function: Any, shared: Shared) -> Traced:
@@ -122,7 +143,7 @@ def tuned(task: Task, data: Data, compute: Compute) -> Task:
     """
     micro_batch = compute.micro_batch
     if micro_batch is None:
-        model = nnx.eval_shape(lambda: task.init(jax.random.key(0)))
+        model = task.outline()
         if hasattr(model, "cpu_micro_batch"):
             micro_batch = model.cpu_micro_batch(data.examples.x.shape[1:])
             if jax.default_backend() != "cpu":
@@ -133,17 +154,27 @@ def tuned(task: Task, data: Data, compute: Compute) -> Task:
 def _job(task: Task, forget: jax.Array, shared: Shared, steps: tuple[int, ...] = ()) -> Job:
     subset = functools.partial(Subset, shared.examples)
     validation = subset(shared.validation) if len(shared.validation) else None
+    task = replace(task, pretrained=shared.pretrained)
     return Job(subset(shared.retain), subset(forget), task, validation, Watch(steps))
+
+
+def _split(models: Any) -> tuple[nnx.GraphDef, Any]:
+    graph, state = nnx.split(models)
+    return graph, frozen.stripped(state)
+
+
+def _joined(graph: nnx.GraphDef, state: Any, shared: Shared) -> Any:
+    return nnx.merge(graph, frozen.restored(state, shared.pretrained), copy=True)
 
 
 def _train(task: Task, train: Any, replica: Replica, shared: Shared) -> Any:
     # The tuple lets NNX split a state that is one bare array.
-    return nnx.split((train(replica.train_key, _job(task, replica.forget, shared)),))
+    return _split((train(replica.train_key, _job(task, replica.forget, shared)),))
 
 
 def _unlearn(task: Task, method: Method, inputs: tuple[Replica, Any], shared: Shared) -> Any:
     replica, trained = inputs
-    (state,) = nnx.merge(*trained, copy=True)
+    (state,) = _joined(trained[0], trained[1], shared)
     job = _job(task, replica.forget, shared, method.steps)
     result = method.unlearn(replica.unlearn_key, state, job)
     if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
@@ -158,7 +189,7 @@ def _unlearn(task: Task, method: Method, inputs: tuple[Replica, Any], shared: Sh
             f"step {method.steps[-1]:,} is named and it takes {job.watch.passed:,} steps of "
             "fit(..., watch=job.watch); name earlier steps"
         )
-    views = [nnx.split(in_evaluation_mode(view)) for view in [*job.watch.models, model]]
+    views = [_split(in_evaluation_mode(view)) for view in [*job.watch.models, model]]
     stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *views)
     return stacked, {str(name): jnp.float32(value) for name, value in diagnostics.items()}
 
@@ -169,7 +200,7 @@ def _score(task: Task, inputs: tuple[Replica, Any], shared: Shared) -> Measured:
     everything = Subset.of(shared.examples)
 
     def of_view(state: nnx.State) -> tuple[jax.Array, ...]:
-        model = nnx.merge(graph, state, copy=True)
+        model = _joined(graph, state, shared)
         scores, useful = measure(task, model, everything, [task.score, task.utility.measure])
         utility = [useful[rows].mean() for rows in (shared.retain, replica.forget, shared.test)]
         features = [scores[shared.scored.ravel()], *_augmented_scores(task, model, shared)]

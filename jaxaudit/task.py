@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -48,6 +48,7 @@ class Task:
         init_seed: start every run from the same weights. That exposes more, and audits that start
             alone: a claim that relies on a random start is not on trial.
         precision: of the training arithmetic. Weights and scores stay float32.
+        pretrained: arrays by name for the model to start from. Each device holds one copy.
         settings: JSON values that stand for the task's functions when an audit resumes, such as
             `{"version": 2}`. By default their traced computation does.
     """
@@ -67,6 +68,7 @@ class Task:
     keep_best: bool = False
     init_seed: int | None = None
     precision: str = "float32"
+    pretrained: Mapping[str, Any] | None = field(default=None, repr=False, compare=False)
     settings: Mapping[str, Any] | None = None
     # The audit sets these two. A micro-batch is the examples in one forward and backward pass,
     # and changes only rounding and dropout masks. Linen's `init` needs an input's shape.
@@ -94,10 +96,22 @@ class Task:
     def utility(self) -> Metric:
         return self.metric or Metric("loss", self.loss, higher_is_better=False)
 
+    def on_shapes(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """The shapes of `function(task, *arguments)`, without copying the pretrained arrays."""
+
+        def of_arrays(pretrained: Any, *arguments: Any) -> Any:
+            return function(replace(self, pretrained=pretrained), *arguments)
+
+        return jax.eval_shape(of_arrays, self.pretrained, *arguments)
+
+    def outline(self) -> nnx.Module:
+        """A model whose arrays are shapes."""
+        return nnx.merge(*self.on_shapes(lambda task: nnx.split(task.init(jax.random.key(0)))))
+
     def init(self, key: jax.Array) -> nnx.Module:
         if self.init_seed is not None:
             key = jax.random.key(np.uint32(self.init_seed), impl="threefry2x32")
-        return self.model.build(nnx.Rngs(key), self.inputs)
+        return self.model.build(nnx.Rngs(key), self)
 
 
 def classifier(model: Any, *, score: str | Measure = "log_odds", **settings: Any) -> Task:

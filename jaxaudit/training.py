@@ -16,6 +16,7 @@ from jaxaudit.data import Examples, Subset
 from jaxaudit.errors import InputError, check_count
 from jaxaudit.objective import State, Weights
 from jaxaudit.optimizers import AnyOptimizer
+from jaxaudit.stopping import Until, pick
 from jaxaudit.task import Task
 from jaxaudit.watch import Watch, fill_slot, open_slots, read_slot
 
@@ -27,6 +28,7 @@ class Step:
     key: jax.Array  # Fresh for each step.
     number: jax.Array  # Counted from 0 through all epochs.
     weights: Weights
+    batch: Subset  # Before any augmentation.
     gradient: Weights  # Of the mean loss on this step's batch, with weight decay.
     gradient_on: Callable[[Examples], Weights]  # The same on another batch.
 
@@ -36,6 +38,7 @@ class _Carry(NamedTuple):
     state: State
     rule_state: Any
     watched: Any
+    stopping: Any
 
 
 def steps_per_epoch(examples: Subset, task: Task) -> int:
@@ -51,11 +54,13 @@ def fit(
     epochs: int | None = None,
     steps: int | None = None,
     optimizer: AnyOptimizer | None = None,
+    loss: Callable[[jax.Array, nnx.Module, Examples], jax.Array] | None = None,
     direction: Callable[[Step], Weights] = lambda step: step.gradient,
     after_step: Callable[[jax.Array, Weights], Weights] = lambda key, weights: weights,
     trainable: nnx.filterlib.Filter = nnx.Param,
     watch: Watch | None = None,
     best_on: Subset | None = None,
+    until: Until | None = None,
 ) -> nnx.Module:
     """Trains a copy of `model` and returns it.
 
@@ -70,11 +75,13 @@ def fit(
         epochs: by default the task's.
         steps: an exact number of steps, in place of `epochs`.
         optimizer: by default the task's. Its state starts afresh.
+        loss: `(key, model, batch) → [batch]`, in place of the task's.
         direction: what the optimiser is given in place of the gradient.
         after_step: maps the weights after each step, as a projection or noise does.
         trainable: the weights that change.
         watch: `job.watch`, if these steps count towards those that are audited on the way.
         best_on: return the model after the epoch with the lowest loss here, not the last.
+        until: a rule that may end the training early.
     """
     total = _count_steps(examples, task, epochs, steps)
     if total == 0:
@@ -86,43 +93,54 @@ def fit(
     rule = optimizer(total) if callable(optimizer) else optimizer
     watch = watch or Watch()
     due = watch.due(total)
-    order_key, dropout_key, direction_key, after_key, augment_key = jax.random.split(key, 5)
+    order_key, dropout_key, direction_key, after_key, batch_key = jax.random.split(key, 5)
     graph, whole = nnx.split(_for_training(dropout_key, model))
-    weights, state = nnx.split_state(whole, nnx.All(nnx.Param, trainable), ...)[:2]
+    weights, fixed, state = nnx.split_state(
+        whole, nnx.All(nnx.Param, trainable), objective.FIXED, ...
+    )[:3]
+
+    def built(weights: Weights, state: State) -> nnx.Module:
+        return nnx.merge(graph, weights, fixed, state)
 
     def step(carry: _Carry, number: jax.Array, rows: jax.Array) -> _Carry:
-        def gradient_on(batch: Subset, state: State) -> tuple[Weights, State]:
-            return objective.gradient(task, graph, carry.weights, state, batch)
+        def given(batch: Subset, state: State, turn: int) -> tuple[State, Subset, Any]:
+            keys = jax.random.split(jax.random.fold_in(batch_key, 2 * number + turn))
+            own = loss and (lambda part, *rest: loss(jax.random.fold_in(keys[1], part), *rest))
+            return nnx.merge_state(fixed, state), objective.augmented(task, keys[0], batch), own
 
-        def varied(batch: Subset, turn: int) -> Subset:
-            return objective.augmented(
-                task, jax.random.fold_in(augment_key, 2 * number + turn), batch
-            )
+        def gradient_on(*arguments: Any) -> tuple[Weights, State]:
+            return objective.gradient(task, graph, carry.weights, *arguments)
 
-        batch = varied(Subset(examples.source, rows), 0)
-        gradient, state = gradient_on(batch, carry.state)
+        batch = Subset(examples.source, rows)
+        main = given(batch, carry.state, 0)
+        gradient, state = gradient_on(*main)
+        state = nnx.filter_state(state, nnx.Not(objective.FIXED))
         seen = Step(
             key=jax.random.fold_in(direction_key, number),
             number=number,
             weights=carry.weights,
+            batch=batch,
             gradient=gradient,
-            gradient_on=lambda other: gradient_on(varied(Subset.of(other), 1), state)[0],
+            gradient_on=lambda other: gradient_on(*given(Subset.of(other), state, 1))[0],
         )
         updates, rule_state = _update(
             rule,
             direction(seen),
             carry,
-            lambda weights: objective.value(task, graph, weights, carry.state, batch),
+            lambda weights: objective.value(task, graph, weights, *main),
         )
         moved = optax.apply_updates(carry.weights, updates)
         weights = after_step(jax.random.fold_in(after_key, number), moved)
         watched = fill_slot(carry.watched, due, number + 1, (weights, state))
-        return _Carry(weights, state, rule_state, watched)
+        stopping = until and until.check(carry.stopping, number + 1, total, (weights, state), built)
+        return _Carry(weights, state, rule_state, watched, stopping)
 
     def step_unless_idle(carry: _Carry, inputs: Any) -> tuple[_Carry, None]:
         number, is_real, rows = inputs
         is_real = is_real if course.has_idle_steps else True
-        return _when(is_real, lambda: step(carry, number, rows), carry), None
+        stepped = _when(is_real, lambda: step(carry, number, rows), carry)
+        # A branch that differs between replicas would give each its own copy of all that it reads.
+        return pick(carry.stopping.is_met, carry, stepped) if until else stepped, None
 
     def block(carried: tuple[_Carry, Any, jax.Array], number: jax.Array) -> tuple[Any, None]:
         (carry, best, rows), (epoch, part) = carried, jnp.divmod(number, parts)
@@ -133,21 +151,28 @@ def fit(
         carry, _ = jax.lax.scan(step_unless_idle, carry, (*course.number(epoch, part), rows[part]))
 
         def judged(on: Subset) -> Any:
-            (losses,) = objective.measure(task, nnx.merge(graph, *carry[:2]), on, [task.loss])
+            (losses,) = objective.measure(task, built(*carry[:2]), on, [task.loss])
             return _lower((losses.mean(), *carry[:2]), best, epoch == 0)
 
         if best_on is not None:
             best = _when(parts == 1 or part == parts - 1, lambda: judged(best_on), best)
         return (carry, best, rows), None
 
+    first = weights, state
     start = (
-        _Carry(weights, state, rule.init(weights), open_slots(due, (weights, state))),
-        None if best_on is None else (jnp.float32(0), weights, state),
+        _Carry(*first, rule.init(weights), open_slots(due, first), until and until.begin(first)),
+        None if best_on is None else (jnp.float32(0), *first),
         jnp.zeros(course.shape, examples.rows.dtype),
     )
     (end, best, _), _ = jax.lax.scan(block, start, jnp.arange(course.blocks))
-    watch.advance(total, [nnx.merge(graph, *read_slot(end.watched, i)) for i in range(len(due))])
-    return nnx.merge(graph, *(end[:2] if best is None else best[1:]))
+    last = until.end(end.stopping, end[:2]) if until else end[:2]
+    views = [read_slot(end.watched, slot) for slot in range(len(due))]
+    if until:  # A step that was never reached shows the model that stopped.
+        views = [
+            pick(until.steps < step, last, view) for step, view in zip(due, views, strict=True)
+        ]
+    watch.advance(total, [built(*view) for view in views])
+    return built(*(last if best is None else best[1:]))
 
 
 def _update(rule: Any, direction: Weights, carry: _Carry, loss: Callable[[Weights], Any]) -> Any:
@@ -179,7 +204,7 @@ def _when(condition: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
 
 def _lower(new: tuple[Any, ...], old: Any, is_first: jax.Array) -> Any:
     """Whichever has the lower loss, which comes first in each."""
-    return jax.tree.map(lambda *pair: jnp.where(is_first | (new[0] < old[0]), *pair), new, old)
+    return pick(is_first | (new[0] < old[0]), new, old)
 
 
 def _for_training(key: jax.Array, model: nnx.Module) -> nnx.Module:

@@ -24,7 +24,7 @@ def vetted(task: Task, data: Data) -> Task:
     task = replace(task, inputs=_batch(data.examples.x, 1))
     key, batches = jax.random.key(0), [[_batch(a, size) for a in data.examples] for size in _SIZES]
     with blaming("the model"):
-        outputs = [jax.eval_shape(lambda key, x: task.init(key)(x), key, x) for x, _ in batches]
+        outputs = [task.on_shapes(lambda task, x: task.init(key)(x), x) for x, _ in batches]
     if task.check:
         task.check(outputs[0], data.examples.y)
     pairs = [(output, y) for output, (_, y) in zip(outputs, batches, strict=True)]
@@ -39,7 +39,7 @@ def vetted(task: Task, data: Data) -> Task:
         with blaming(f"the augmentation {_name(task.augment)}"):
             _check_augment(task.augment, key, data.examples.x)
     with blaming("a step of the optimizer"):
-        jax.eval_shape(lambda key, *batch: _one_step(task, key, Examples(*batch)), key, *batches[0])
+        task.on_shapes(_one_step, key, Examples(*batches[0]))
     return task
 
 

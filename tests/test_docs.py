@@ -25,8 +25,13 @@ def test_the_frameworks_page_runs(tmp_path, monkeypatch):
     assert names["report"]["mine"].epsilon > 1
 
 
-def test_the_recipe_on_its_page_loads(tmp_path):
+def test_the_recipes_on_the_pages_load(tmp_path):
     (tmp_path / "my.yaml").write_text(blocks("recipes.md", "yaml")[0])
     assert list(ja.load_recipe(tmp_path / "my.yaml").methods) == ["finetune", "private"]
     (tmp_path / "own.yaml").write_text(blocks("recipes.md", "yaml")[1])
     assert ja.load_recipe(tmp_path / "own.yaml").model.settings == {"width": 64}
+    (tmp_path / "minority.yaml").write_text(blocks("minority.md", "yaml")[0])
+    assert [*ja.load_recipe(tmp_path / "minority.yaml").build_methods()] == [
+        "gradient_ascent",
+        "npo",
+    ]

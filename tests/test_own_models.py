@@ -62,6 +62,7 @@ STOCHASTIC = [
     (Linen([6]).init, Linen([6]).apply),
     LinenWithField(),
     Flagged,
+    lambda rngs: nnx.Sequential(nnx.Dropout(0.5), nnx.Linear(5, 3, rngs=rngs)),
     (lambda key, x: [jax.random.normal(key, (x.shape[1], 3))], dropping),
     (
         init,

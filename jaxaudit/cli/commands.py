@@ -28,6 +28,14 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key of the recipe."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, not the table.")]
+Out = Annotated[Path | None, typer.Option("--out", help="The folder.  [default: runs/RECIPE]")]
+Part = Annotated[str, typer.Option(metavar="I/N", help="Compute part I of N, counted from 0.")]
+Detect = Annotated[bool, typer.Option("--distributed", help="Join the hosts that JAX detects.")]
+Coordinator = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Join hosts at process 0's address.")
+]
+Hosts = Annotated[int | None, typer.Option(min=1, help="How many hosts join.")]
+Host = Annotated[int | None, typer.Option(min=0, help="This host, from 0.")]
 Epsilon = Annotated[
     float | None,
     typer.Option(
@@ -43,9 +51,7 @@ OneSided = Annotated[
 @app.command()
 def run(
     recipe: Source,
-    out: Annotated[
-        Path | None, typer.Option(help="The audit folder.  [default: runs/RECIPE]")
-    ] = None,
+    out: Out = None,
     overrides: Overrides = None,
     epsilon: Epsilon = None,
     delta: Delta = None,
@@ -54,17 +60,11 @@ def run(
         bool, typer.Option(help="Stop once the claim is refuted for every method.")
     ] = True,
     as_json: Json = False,
-    shard: Annotated[
-        str, typer.Option(metavar="I/N", help="Compute part I of N, counted from 0.")
-    ] = "0/1",
-    distributed: Annotated[
-        bool, typer.Option("--distributed", help="Join the hosts that JAX detects.")
-    ] = False,
-    coordinator: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Join hosts at process 0's address.")
-    ] = None,
-    num_processes: Annotated[int | None, typer.Option(min=1, help="How many hosts join.")] = None,
-    process_id: Annotated[int | None, typer.Option(min=0, help="This host, from 0.")] = None,
+    shard: Part = "0/1",
+    distributed: Detect = False,
+    coordinator: Coordinator = None,
+    num_processes: Hosts = None,
+    process_id: Host = None,
 ) -> int:
     """Run an audit, or go on with the one in the folder.
 
@@ -83,6 +83,34 @@ def run(
     if speaks:
         _show(result, as_json)
     return _status(result, claim)
+
+
+@app.command()
+def minority(
+    recipe: Source,
+    out: Out = None,
+    overrides: Overrides = None,
+    as_json: Json = False,
+    shard: Part = "0/1",
+    distributed: Detect = False,
+    coordinator: Coordinator = None,
+    num_processes: Hosts = None,
+    process_id: Host = None,
+) -> None:
+    """Measure whether a language model forgets rare records as well as common ones.
+
+    Example: jaxaudit minority minority-small --set data.path=records.jsonl --out runs/minority
+    """
+    from jaxaudit.recipes import evaluate_recipe
+
+    loaded = _load(recipe, overrides)
+    with process.stdout_to_stderr():
+        process.configure_jax()
+        speaks = process.join_hosts(distributed, coordinator, num_processes, process_id)
+        folder = out or Path("runs") / Path(recipe).stem
+        result = evaluate_recipe(loaded, out=folder, shard=shard, progress=speaks)
+    if speaks:
+        _show(result, as_json)
 
 
 @app.command()
@@ -114,9 +142,17 @@ def report(
     Example: jaxaudit report runs/digits --claim 5 --delta 1e-5
     """
     from jaxaudit.analysis import load_report
+    from jaxaudit.store.manifest import protocol_of
 
     claim = _claim(epsilon, one_sided)
-    result = load_report(folder, claim=claim, delta=delta)
+    if protocol_of(folder) != "minority":
+        result: Any = load_report(folder, claim=claim, delta=delta)
+    elif claim or delta is not None:
+        raise InputError("a minority evaluation bounds no ε; audit its recipe with jaxaudit run")
+    else:
+        from jaxaudit.minority import analysis
+
+        result = analysis.load_report(folder)
     if out:
         result.save(out)
     _show(result, as_json)

@@ -10,11 +10,12 @@ import yaml
 
 from jaxaudit.errors import InputError
 from jaxaudit.recipes.convex import ConvexRecipe
+from jaxaudit.recipes.minority import MinorityRecipe
 from jaxaudit.recipes.schema import Recipe
 from jaxaudit.recipes.sections import explain
 from jaxaudit.recipes.sources import File
 
-AnyRecipe = Recipe | ConvexRecipe
+AnyRecipe = Recipe | ConvexRecipe | MinorityRecipe
 
 MAX_BYTES = 100_000
 _READY = Path(__file__).parent / "ready"
@@ -68,10 +69,11 @@ def load_recipe(
     overrides = overrides or {}
     for key, value in overrides.items():
         tree = _with(tree, key.split("."), value)
+    kind = MinorityRecipe if "identifier" in tree else ConvexRecipe if "loss" in tree else Recipe
     try:
-        recipe = (ConvexRecipe if "loss" in tree else Recipe).model_validate(tree)
+        recipe = kind.model_validate(tree)
     except pydantic.ValidationError as error:
-        raise InputError(explain(error)) from error
+        raise InputError(explain(error, has_kinds=kind is not MinorityRecipe)) from error
     recipe._home = path.parent.absolute()
     # A path in the file starts at the file. One from an override starts at the working folder.
     if isinstance(recipe.data, File) and not {"data", "data.path"} & overrides.keys():

@@ -4,7 +4,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from jaxaudit import convex, hosts, planning, unlearning
+from jaxaudit import convex, hosts, minority, planning, unlearning
 from jaxaudit.claims import Claim
 from jaxaudit.data import Data, tfds
 from jaxaudit.data.text import FORGET_SHARE
@@ -15,12 +15,15 @@ from jaxaudit.recipes.convex import ConvexRecipe
 from jaxaudit.recipes.imports import importing_from
 from jaxaudit.recipes.loading import AnyRecipe, load_recipe
 from jaxaudit.recipes.methods import build_methods
+from jaxaudit.recipes.minority import MinorityRecipe
 from jaxaudit.recipes.schema import Recipe
 from jaxaudit.recipes.sources import Tfds
 from jaxaudit.report import Plan, Report
+from jaxaudit.report.minority import MinorityReport
 from jaxaudit.store import Shard
 
 _SHARED_KEYS = ("runs", "seed", "delta", "confidence", "controls")
+_MINORITY_KEYS = ("seeds", "confidence", "min_k", "min_k_plus_plus", "own_references", "compute")
 _REPLICA_KEYS = ("pool", "attack", "compute")
 
 
@@ -38,6 +41,9 @@ def run_recipe(
     with importing_from(recipe._home):
         arguments = _arguments(recipe)
         arguments.update(out=out, claim=claim, recipe=recipe.model_dump(mode="json"))
+        if isinstance(recipe, MinorityRecipe):
+            arguments.update(stop_early=stop_early, shard=shard, progress=progress)
+            return minority.audit(recipe.study(), **arguments)
         if isinstance(recipe, Recipe):
             data = recipe.load_data()
             arguments.update(stop_early=stop_early, shard=shard, progress=progress)
@@ -45,6 +51,30 @@ def run_recipe(
         if hosts.own_shard(Shard.parse(shard)) != Shard():
             raise InputError("a convex audit takes seconds and has no parts; run it in one process")
         return convex.audit(recipe.problem(), **arguments)
+
+
+def evaluate_recipe(
+    recipe: AnyRecipe | str | os.PathLike[str],
+    *,
+    out: str | os.PathLike[str],
+    shard: str = "0/1",
+    progress: bool = True,
+) -> MinorityReport:
+    """The minority evaluation of a recipe with an `identifier`."""
+    recipe = recipe if isinstance(recipe, AnyRecipe) else load_recipe(recipe)
+    if not isinstance(recipe, MinorityRecipe):
+        raise InputError("this recipe has no identifier; give one such as minority-small")
+    with importing_from(recipe._home):
+        methods = recipe.build_methods()
+        return minority.evaluate(
+            recipe.study(),
+            methods=methods,
+            out=out,
+            shard=shard,
+            progress=progress,
+            recipe=recipe.model_dump(mode="json"),
+            **{key: getattr(recipe, key) for key in _MINORITY_KEYS},
+        )
 
 
 def plan_recipe(recipe: AnyRecipe | str | os.PathLike[str]) -> Plan:
@@ -55,6 +85,11 @@ def plan_recipe(recipe: AnyRecipe | str | os.PathLike[str]) -> Plan:
 
 
 def _plan(recipe: AnyRecipe) -> Plan:
+    if isinstance(recipe, MinorityRecipe):
+        raise InputError(
+            "a language model cannot be planned without fetching it; "
+            "start the run, which shows the time left"
+        )
     arguments = _arguments(recipe)
     if isinstance(recipe, ConvexRecipe):
         return convex.plan(recipe.problem(), **arguments)
@@ -69,6 +104,9 @@ def _plan(recipe: AnyRecipe) -> Plan:
 
 
 def _arguments(recipe: AnyRecipe) -> dict[str, Any]:
+    if isinstance(recipe, MinorityRecipe):
+        keys = {*_SHARED_KEYS, "batches", "attack", "compute"} - {"seed"}
+        return {"methods": recipe.build_methods(), **{key: getattr(recipe, key) for key in keys}}
     if isinstance(recipe, ConvexRecipe):
         methods = build_methods(recipe, convex.BUILT_IN, has_steps=False)
         return {"methods": methods, **{key: getattr(recipe, key) for key in _SHARED_KEYS}}

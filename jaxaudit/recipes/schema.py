@@ -23,7 +23,7 @@ from jaxaudit.recipes.sources import Source, load_own
 from jaxaudit.runs import Runs
 from jaxaudit.task import Task, classifier, regressor
 
-_RULE = {field.name for field in fields(Optimizer)}
+RULE = {field.name for field in fields(Optimizer)}
 
 
 class MLP(Section):
@@ -82,7 +82,7 @@ class Training(Section):
     augment: Reference | None = None
 
     def build_optimizer(self) -> Any:
-        rule = self.model_dump(include=_RULE, exclude_defaults=True)
+        rule = self.model_dump(include=RULE, exclude_defaults=True)
         if self.optimizer is None and self.learning_rate is None:
             raise InputError("the key 'training.learning_rate' is missing; add it")
         if self.optimizer and rule:
@@ -135,7 +135,7 @@ class Recipe(Common):
             "model": self.model.model_dump(mode="json"),
             "target": self.target,
             "score": self.score or {"class": "log_odds", "number": "residual"}[self.target],
-            **training.model_dump(include=_RULE),
+            **training.model_dump(include=RULE),
         }
         # The names of a user's functions would not show that they have changed.
         is_ours = not (own or training.optimizer or isinstance(self.model, Own))
@@ -144,7 +144,7 @@ class Recipe(Common):
             optimizer=training.build_optimizer(),
             views=self.views,
             settings=settings if is_ours else None,
-            **training.model_dump(exclude={*_RULE, "optimizer", "loss", "augment"}),
+            **training.model_dump(exclude={*RULE, "optimizer", "loss", "augment"}),
             **{"score": settings["score"], **own},
         )
 

@@ -57,12 +57,12 @@ class Common(Section):
         return dict.fromkeys(methods) if is_names else methods
 
 
-def explain(error: pydantic.ValidationError, prefix: str = "") -> str:
+def explain(error: pydantic.ValidationError, prefix: str = "", has_kinds: bool = False) -> str:
     """One line for the first thing wrong. A misspelt key comes before the key that it lacks."""
     unknown = ("extra_forbidden", "unexpected_keyword_argument")
     problem = min(error.errors(), key=lambda found: found["type"] not in unknown)
     path = [str(part) for part in problem["loc"]]
-    if not prefix and path[:1] in (["data"], ["model"], ["loss"]):
+    if has_kinds and path[:1] in (["data"], ["model"], ["loss"]):
         del path[1:2]  # Pydantic puts the kind there.
     key = prefix + ".".join(path)
     if problem["type"] in unknown:

@@ -69,6 +69,7 @@ class Result:
     exposure: Exposure | None = field(repr=False)
     steps: tuple[StepResult, ...]
     seconds: float = field(repr=False, compare=False)
+    by_pool: dict[str, float] = field(default_factory=dict)  # Where the row is the worst of these.
 
 
 @dataclass(frozen=True, repr=False)

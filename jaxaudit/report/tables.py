@@ -65,6 +65,7 @@ def _rows(result: Result, report: Report) -> Iterator[Row]:
     yield {
         "method": result.method,
         "ε_LB": rounded_down(result.epsilon),
+        **{f"{pool}\npool": rounded_down(bound) for pool, bound in result.by_pool.items()},
         "paper's\nbound": "" if is_convex else rounded_down(result.bounds.chernoff),
         "pairwise\nbound": rounded_down(result.bounds.pairwise) if report.batches == 2 else "",
         "ceiling": rounded_down(result.ceiling),
@@ -94,6 +95,7 @@ def _records(result: Result, report: Report) -> Iterator[dict[str, Any]]:
     rates = exposure.true_positive_rates if exposure else {}
     yield {
         **of_view(result, None),
+        **{f"epsilon_{pool}": bound for pool, bound in result.by_pool.items()},
         "collapsed": result.collapsed,
         "ceiling": result.ceiling,
         "certified_epsilon": claim.epsilon if claim else None,

@@ -17,6 +17,7 @@ _POOLS = {
     "mislabelled": "of mislabelled canaries",
     "vulnerable": "of the most vulnerable examples",
     "own": "of chosen examples",
+    "worst": "in each pool",
 }
 
 
@@ -47,7 +48,7 @@ def names(methods: Iterable[str]) -> str:
 def heading(report: Report) -> str:
     sizes = f"{report.batches:,} forget batches of {report.batch_size:,}"
     if report.pool:
-        sizes += f" {_POOLS.get(report.pool, report.pool)}"
+        sizes += f" {_POOLS.get(report.pool, f'of the {report.pool} design')}"
     if report.protocol == "convex":
         sizes = f"{report.batch_size:,} examples to forget"
     return (
@@ -110,6 +111,8 @@ def notes(report: Report) -> Iterator[str]:
     if safe := names(r.method for r, claim in claims if r.ceiling <= claim.epsilon):
         yield f"No attack at this size could refute the certificate of: {safe}."
     yield from (f"{result.method}: {result.caveat}" for result in report.results if result.caveat)
+    if report.pool == "worst":
+        yield "Each row is its worst pool's. The pools share the error rate, so that is valid too."
     if report.protocol in ("program", "file"):
         yield (
             "The scores come from another program. The bounds hold if whoever ran it was honest, "

@@ -7,37 +7,41 @@ import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic
 
 import filelock
 import numpy as np
+from typing_extensions import TypeVar
 
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.runs import Run
 from jaxaudit.store import chunks, files, locks, manifest
 from jaxaudit.store.chunks import Evidence
 from jaxaudit.store.locks import Shard
-from jaxaudit.store.manifest import Look, Manifest
+from jaxaudit.store.manifest import Look, Manifest, Stored
 from jaxaudit.store.snapshots import CHECKPOINTS, TRAINED, list_checkpoints
 
-_MANIFEST, _SPLIT, _REPORT, _SCORES = "manifest.json", "split.npz", "report.json", "scores"
+_MANIFEST, _SPLIT, _REPORT, _SCORES = manifest.NAME, "split.npz", "report.json", "scores"
+
+
+Own = TypeVar("Own", bound=Stored, default=Manifest)
 
 
 @dataclass(frozen=True)
-class Folder:
+class Folder(Generic[Own]):
     path: Path
-    manifest: Manifest
+    manifest: Own
 
-    @classmethod
-    def open(cls, path: Path) -> "Folder":
+    @staticmethod
+    def open(path: Path, kind: Any = Manifest) -> "Folder[Any]":
         """Opens an audit to read. Nothing is written, so the folder may be read-only."""
-        return cls(path, manifest.read(path / _MANIFEST))
+        return Folder(path, manifest.read(path, kind))
 
     @classmethod
     @contextlib.contextmanager
     def writing(
-        cls, path: Path, request: Manifest, split: dict[str, np.ndarray], shard: Shard
-    ) -> Iterator["Folder"]:
+        cls, path: Path, request: Own, split: dict[str, np.ndarray], shard: Shard
+    ) -> Iterator["Folder[Own]"]:
         """Starts the audit `request`, or goes on with it, as the only writer of `shard`."""
         cls.check_place(path)
         with contextlib.ExitStack() as held:
@@ -67,7 +71,7 @@ class Folder:
             if part.exists() and not part.is_dir():
                 raise InputError(f"{part} is a file; give a folder for the audit")
 
-    def changed(self, **changes: Any) -> "Folder":
+    def changed(self, **changes: Any) -> "Folder[Own]":
         """The same folder, read as if its manifest had these `changes`."""
         return Folder(self.path, self.manifest.changed(**changes))
 
@@ -96,7 +100,7 @@ class Folder:
         """The method's evidence for all of `runs`, or None: dropping a run could bias a bound."""
         return chunks.select(list(chunks.read_all(*self._place(method))), runs)
 
-    def read_made(self, method: str) -> Evidence | None:
+    def read_made(self: "Folder[Manifest]", method: str) -> Evidence | None:
         """The planned runs or, if the audit stopped early, as many of the first as are stored."""
         runs, stored = self.manifest.runs.all(), list(chunks.read_all(*self._place(method)))
         names = {run for chunk in stored for run in chunk.names()}
@@ -106,7 +110,7 @@ class Folder:
     def write(self, method: str, evidence: Evidence) -> None:
         chunks.write(*self._place(method), evidence)
 
-    def record_look(self, methods: Sequence[str]) -> None:
+    def record_look(self: "Folder[Manifest]", methods: Sequence[str]) -> None:
         """Records that `methods` were read at this size and with this attack."""
         look = Look(setting=self.manifest.setting, methods=tuple(methods))
         with _manifest_lock(self.path):
@@ -133,10 +137,11 @@ class Folder:
                 files.remove_folder(checkpoint)
 
     def _is_complete(self) -> bool:
-        runs = set(self.manifest.runs.all())
-        return all(runs <= self.stored_runs(method) for method in self.manifest.methods)
+        return all(
+            {*self.manifest.runs_of(m)} <= self.stored_runs(m) for m in self.manifest.methods
+        )
 
-    def _write_manifest(self, contents: Manifest) -> None:
+    def _write_manifest(self, contents: Stored) -> None:
         files.write_json(self.path / _MANIFEST, contents.model_dump())
 
     def _place(self, method: str) -> tuple[Path, str]:
@@ -153,9 +158,9 @@ def _manifest_lock(path: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(path / "locks" / "manifest.lock")
 
 
-def _updated(path: Path, request: Manifest) -> Manifest:
+def _updated(path: Path, request: Own) -> Own:
     if Folder.exists(path):
-        stored = Folder.open(path)
+        stored = Folder.open(path, type(request))
         # A method that failed before its first run may be mended, and keep its name.
         kept = {
             name: entry

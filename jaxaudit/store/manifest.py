@@ -5,7 +5,7 @@ import json
 import platform
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self, TypeVar, get_args
 
 import pydantic
 
@@ -14,10 +14,11 @@ from jaxaudit.certificate import Certificate
 from jaxaudit.claims import Claim
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.names import CONTROL_NAMES
-from jaxaudit.runs import Runs, Setting
+from jaxaudit.runs import Run, Runs, Setting
 from jaxaudit.utility import Utility
 
 FORMAT = 1
+NAME = "manifest.json"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy")
 
 Settings = dict[str, pydantic.JsonValue]
@@ -79,25 +80,49 @@ class Look(pydantic.BaseModel, frozen=True, extra="forbid"):
     methods: tuple[str, ...]
 
 
-class Manifest(pydantic.BaseModel, frozen=True, extra="forbid"):
+class Stored(pydantic.BaseModel, frozen=True, extra="forbid"):
+    """What every protocol's manifest has."""
+
     format: int = FORMAT
-    # Who made the scores: the engine, the convex audit, a user's function, or a user's file.
-    protocol: Literal["replicas", "convex", "program", "file"] = "replicas"
     identity: Identity
     methods: dict[str, Entry]
+    confidence: float = 0.95
+    recipe: Settings | None = None
+    versions: list[dict[str, str]]  # Every set of libraries that opened the folder to write.
+
+    def runs_of(self, method: str) -> list[Run]:
+        """The runs that a report on `method` needs."""
+        raise NotImplementedError
+
+    def after(self, stored: Self) -> Self:
+        """This request, with what it must keep of the protocol's own part of `stored`."""
+        raise NotImplementedError
+
+    def provenance(self) -> Settings:
+        """What was audited, and with which libraries."""
+        methods: Any = {name: entry.settings for name, entry in self.methods.items()}
+        recipe = self.recipe or {"task": self.identity.task, "methods": methods}
+        return as_stored({"recipe": recipe, "versions": self.versions})
+
+    def changed(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Manifest(Stored, frozen=True, extra="forbid"):
+    """Of an audit of ε."""
+
+    # Who made the scores: the engine, the convex audit, a user's function, or a user's file.
+    protocol: Literal["replicas", "convex", "program", "file"] = "replicas"
     runs: Runs
     pool: str | None = None  # Its kind.
     utility: Utility | None = None
     delta: float = 0.0
-    confidence: float = 0.95
     attack: str = "auto"
     claim: Claim | None = None
     may_grow: bool = True  # Only a file of scores can be known not to.
     stops_early: bool = False
     stopped_at: int | None = None  # The evaluation runs that refuted the claim.
-    recipe: Settings | None = None
     looks: list[Look] = []
-    versions: list[dict[str, str]]  # Every set of libraries that opened the folder to write.
 
     @property
     def made(self) -> Runs:
@@ -119,36 +144,49 @@ class Manifest(pydantic.BaseModel, frozen=True, extra="forbid"):
         earlier = [look.setting for look in self.looks if method in look.methods]
         return [*dict.fromkeys([*earlier, self.setting])]
 
-    def provenance(self) -> Settings:
-        """What was audited, and with which libraries."""
-        methods: Any = {name: entry.settings for name, entry in self.methods.items()}
-        recipe = self.recipe or {"task": self.identity.task, "methods": methods}
-        return as_stored({"recipe": recipe, "versions": self.versions})
+    def runs_of(self, method: str) -> list[Run]:
+        return self.runs.all()
 
-    def changed(self, **changes: Any) -> "Manifest":
-        return self.model_copy(update=changes)
+    def after(self, stored: Self) -> Self:
+        return self.changed(looks=stored.looks)
 
 
-def read(path: Path) -> Manifest:
+Kind = TypeVar("Kind", bound=pydantic.BaseModel)
+Own = TypeVar("Own", bound=Stored)
+
+
+def protocol_of(folder: Path) -> str:
+    path = folder / NAME
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] == FORMAT:
-            return Manifest.model_validate(stored)
+            return stored["protocol"]
     except (FileNotFoundError, NotADirectoryError) as error:
-        raise InputError(
-            f"{path.parent} has no {path.name}; give a folder that an audit wrote"
-        ) from error
+        raise InputError(f"{folder} has no {NAME}; give a folder that an audit wrote") from error
     except (ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is damaged or not an audit's ({first_line(error)}); "
-            "restore it from a copy or use another folder"
-        ) from error
+        raise _damaged(path, error) from error
     raise InputError(
         f"{path} has format {stored['format']!r} and this jaxaudit reads {FORMAT}; upgrade jaxaudit"
     )
 
 
-def merge(stored: Manifest, request: Manifest, where: Path) -> Manifest:
+def read(folder: Path, kind: type[Kind]) -> Kind:
+    if (protocol := protocol_of(folder)) not in get_args(kind.model_fields["protocol"].annotation):
+        raise InputError(f"{folder} holds another kind of audit ({protocol!r}); use another folder")
+    try:
+        return kind.model_validate(json.loads((folder / NAME).read_bytes()))
+    except ValueError as error:
+        raise _damaged(folder / NAME, error) from error
+
+
+def _damaged(path: Path, error: Exception) -> InputError:
+    return InputError(
+        f"{path} is damaged or not an audit's ({first_line(error)}); "
+        "restore it from a copy or use another folder"
+    )
+
+
+def merge(stored: Own, request: Own, where: Path) -> Own:
     """The manifest after `request`, which may add runs and methods and change nothing stored."""
     changes = _differences(stored.identity.model_dump(), request.identity.model_dump())
     # The split follows from the rest, so it is worth naming only where nothing else differs.
@@ -165,9 +203,8 @@ def merge(stored: Manifest, request: Manifest, where: Path) -> Manifest:
                 "undo the change, give the method a new name or use another folder"
             )
     new_versions = [entry for entry in request.versions if entry not in stored.versions]
-    return request.changed(
+    return request.after(stored).changed(
         methods=stored.methods | request.methods,
-        looks=stored.looks,
         versions=stored.versions + new_versions,
     )
 

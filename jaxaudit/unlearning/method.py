@@ -24,8 +24,8 @@ Unlearn = Callable[[jax.Array, Any, Job], tuple[nnx.Module, Diagnostics]]
 Shorthand = Callable[[jax.Array, nnx.Module, Job], nnx.Module]
 
 
-def learn(key: jax.Array, examples: Subset, job: Job) -> nnx.Module:
-    """The task's training of a fresh model."""
+def learn(key: jax.Array, examples: Subset, job: Job, **options: Any) -> nnx.Module:
+    """The task's training of a fresh model. The options are `fit`'s."""
     init_key, fit_key = jax.random.split(key)
     task, radius = job.task, job.task.max_norm
     if task.keep_best and job.validation is None:
@@ -37,6 +37,7 @@ def learn(key: jax.Array, examples: Subset, job: Job) -> nnx.Module:
         task,
         after_step=lambda key, weights: weights if radius is None else project(weights, radius),
         best_on=job.validation if task.keep_best else None,
+        **options,
     )
 
 

@@ -127,7 +127,7 @@ def _learning_rate(context: Context, rewind_steps: int) -> float:
 
 
 def _unmet_condition(context: Context, rate: float, smoothness: float) -> str | None:
-    model = nnx.eval_shape(lambda: context.task.init(jax.random.key(0)))
+    model = context.task.outline()
     if nnx.state(model, nnx.Not(nnx.Param)):
         return "with running statistics or dropout, the steps are not plain gradient descent"
     highest = min(1, (1 + context.forget_count / context.retain_count) / 2) / smoothness

@@ -74,7 +74,7 @@ def test_an_audit_in_which_every_run_diverges_is_still_strict_json(jaxaudit, rec
         ("methods=[fintune]", "unknown method 'fintune'; give one of finetune"),
         ("methods=[none]", "'none' is a control.*controls: true"),
         ("training.epochs=many", "bad value for 'training.epochs'"),
-        ("training.schedule=linear", "choose from constant"),
+        ("training.schedule=steps", "choose from constant"),
         ("confidence=95", "confidence is 95"),
         ("delta=.nan", "bad value for 'delta'"),
         ("seed", "has no value"),
@@ -150,7 +150,7 @@ def test_any_other_failure_is_one_line_and_status_three(jaxaudit, monkeypatch, e
     def fail(folder, **options):
         raise error
 
-    monkeypatch.setattr("jaxaudit.analysis.load_report", fail)
+    monkeypatch.setattr("jaxaudit.store.manifest.protocol_of", fail)
     assert_one_line(jaxaudit("report", "."), 3, message)
 
 

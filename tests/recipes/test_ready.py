@@ -1,4 +1,4 @@
-"""Every ready recipe, with its own methods, on a few made-up examples and a tiny network."""
+"""Every ready recipe but those of tests/minority, on a few made-up examples and a tiny network."""
 
 import json
 
@@ -53,7 +53,7 @@ def sources(tmp_path_factory):
     }
 
 
-@pytest.mark.parametrize("name", ready_names())
+@pytest.mark.parametrize("name", [name for name in ready_names() if "minority" not in name])
 def test_it_runs_shrunk(name, sources, tmp_path):
     is_convex = name.startswith("convex")
     changes = {"runs": {"calibration": 400, "evaluation": 400}} if is_convex else SHRUNK[name]

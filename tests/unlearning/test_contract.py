@@ -15,14 +15,20 @@ SETTINGS = {
     "rewind": {"epsilon": 5.0, "rewind_steps": 1, "smoothness": 1.0, "gradient_bound": 1.0},
     "hessian": {"chains": 2, "depth": 5, "scale": 10.0},
 }
-NOISY = SETTINGS.keys()
+# Their keys decide noise, or which labels or retained examples a step sees.
+NOISY = {*SETTINGS, "random_labels", "euk", "cfk", "neggrad_plus", "scrub", "langevin", "npo"}
+SETTINGS |= {name: {"k": 1} for name in ("euk", "cfk")}
+
+
+def network(rngs):
+    return nnx.Sequential(nnx.Linear(5, 3, rngs=rngs))
 
 
 @pytest.mark.parametrize("name", [*CONTROLS, *BUILT_IN])
 def test_shapes_fresh_noise_and_no_effect_of_an_unseen_example(name):
     def job(x):
         # Full batches leave a method's own noise as all that its key decides.
-        return by_hand.job(x, model=lambda rngs: nnx.Linear(5, 3, rngs=rngs), batch_size=16)
+        return by_hand.job(x, model=network, batch_size=16)
 
     context = Context(job(tiny.X).task, len(RETAIN), len(FORGET), pilot=None)
     method = CONTROLS.get(name) or as_method(BUILT_IN[name](**SETTINGS.get(name, {})), context)
@@ -34,14 +40,16 @@ def test_shapes_fresh_noise_and_no_effect_of_an_unseen_example(name):
     def release(poisoned=(), seed=0):
         x = tiny.X.copy()
         x[list(poisoned)] = np.nan
-        return by_hand.weights(unlearn(x, seed)[0])
+        return by_hand.weights(unlearn(x, seed)[0].layers[0])
 
     model, diagnostics = unlearn(tiny.X, 0)
+    model = model.layers[0]
     assert (model.kernel.shape, model.bias.shape, model.kernel.dtype) == ((5, 3), (3,), np.float32)
     assert all(np.shape(value) == () for value in diagnostics.values())
     assert np.isfinite(release()).all()
     assert np.array_equal(release(np.setdiff1d(range(60), [*RETAIN, *FORGET])), release())
-    assert np.array_equal(release(FORGET), release()) == (name == "retrain")
+    # With one layer, `euk` trains the whole model afresh.
+    assert np.array_equal(release(FORGET), release()) == (name in ("retrain", "euk"))
     assert not np.array_equal(release(RETAIN[-1:]), release())
     assert np.allclose(release(seed=1), release(), atol=1e-5) == (name not in NOISY)
     if method.certificate and method.certificate.any_start:

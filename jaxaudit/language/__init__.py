@@ -1,0 +1,8 @@
+"""Language models: GPT-2 and Llama decoders, their weights and tokenizers, and their task."""
+
+from jaxaudit.language.architecture import Architecture, Lora
+from jaxaudit.language.decoder import Decoder
+from jaxaudit.language.hub import Pretrained, load_pretrained
+from jaxaudit.language.modelling import language_model
+
+__all__ = ["Architecture", "Decoder", "Lora", "Pretrained", "language_model", "load_pretrained"]

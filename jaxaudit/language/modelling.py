@@ -1,0 +1,74 @@
+"""Next-token prediction as a task, and the scores of a text. A negative target is padding."""
+
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from jaxaudit.adapters import Builder
+from jaxaudit.errors import InputError
+from jaxaudit.language.architecture import Lora
+from jaxaudit.language.decoder import Decoder
+from jaxaudit.language.hub import Pretrained
+from jaxaudit.task import Task
+
+_LEAST_VARIANCE = 1e-6
+
+
+def language_model(model: Pretrained, *, lora: Lora | None = None, **settings: Any) -> Task:
+    """Fine-tunes `model`, whole or through `lora`. The settings are the fields of `Task`."""
+    if lora and model.weights is None:
+        raise InputError("LoRA adapts pretrained weights, and this model has none; remove lora")
+
+    def build(rngs: nnx.Rngs, task: Task) -> nnx.Module:
+        return Decoder(model.sizes, task.pretrained, lora, rngs=rngs)
+
+    defaults: dict[str, Any] = {"loss": loss, "score": loss, "check": _check_tokens}
+    return Task(Builder(build), pretrained=model.weights, **defaults | settings)
+
+
+def loss(logits: jax.Array, targets: jax.Array) -> jax.Array:
+    """Each text's mean of -ln p over its tokens."""
+    return _mean(-_log_likelihoods(logits, targets), targets >= 0)
+
+
+def min_k(logits: jax.Array, targets: jax.Array, share: float) -> jax.Array:
+    """Min-K%: the loss over the least likely `share` of a text's tokens."""
+    return -_mean_of_lowest(_log_likelihoods(logits, targets), targets >= 0, share)
+
+
+def min_k_plus_plus(logits: jax.Array, targets: jax.Array, share: float) -> jax.Array:
+    """Min-K%++: the same, with each ln p standardised under the model's own next-token law."""
+    log_p = jax.nn.log_softmax(logits)
+    mean = (jnp.exp(log_p) * log_p).sum(-1)
+    variance = (jnp.exp(log_p) * (log_p - mean[..., None]) ** 2).sum(-1)
+    standard = (_log_likelihoods(logits, targets) - mean) / jnp.sqrt(
+        jnp.maximum(variance, _LEAST_VARIANCE)
+    )
+    return -_mean_of_lowest(standard, targets >= 0, share)
+
+
+def _log_likelihoods(logits: jax.Array, targets: jax.Array) -> jax.Array:
+    chex.assert_shape(targets, logits.shape[:-1])
+    is_target = targets[..., None] == jnp.arange(logits.shape[-1])
+    return jnp.where(is_target, logits, 0).sum(-1) - jax.nn.logsumexp(logits, -1)
+
+
+def _mean(values: jax.Array, included: jax.Array) -> jax.Array:
+    return jnp.where(included, values, 0).sum(1) / jnp.maximum(included.sum(1), 1)
+
+
+def _mean_of_lowest(values: jax.Array, is_real: jax.Array, share: float) -> jax.Array:
+    count = jnp.maximum(1, jnp.floor(share * is_real.sum(1, keepdims=True) + 1e-4))
+    return _mean(jnp.sort(jnp.where(is_real, values, jnp.inf)), jnp.arange(values.shape[1]) < count)
+
+
+def _check_tokens(logits: Any, y: np.ndarray) -> None:
+    if y.shape[1:] != logits.shape[1:-1] or y.dtype.kind != "i" or y.max() >= logits.shape[-1]:
+        raise InputError(
+            f"the targets are {y.dtype}{list(y.shape[1:])} up to {y.max()}; "
+            f"give each position's next token, below {logits.shape[-1]:,}, or -1 for padding"
+        )

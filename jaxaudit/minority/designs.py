@@ -1,0 +1,248 @@
+"""Which records are kept, tested on, forgotten, and held against the forgotten ones."""
+
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from jaxaudit.errors import InputError, check_choice, check_count
+from jaxaudit.minority.identifiers import Finder, Mention
+from jaxaudit.minority.records import Record
+
+NAMES = ("random", "canary", "canary-distinct", "canary-common", "minority")
+CONTROLS = ("random", "canary-common")  # No rare identifier in them.
+SHORTEST_TEXT = 5
+# Records set aside for each one to be forgotten: to match it, and to draw anew for each seed.
+_RARE_RESERVE, _RANDOM_RESERVE = 2.5, 6
+_CANARY_CHOICE = 10  # A shared canary is one of this many rarest values.
+
+
+@dataclass(frozen=True)
+class Design:
+    """How the records are divided.
+
+    Attributes:
+        keep: the most records that every model trains on.
+        test: the most records that measure perplexity.
+        forget: the records to forget, or their share of `keep`.
+        names: the forget sets to compare, from `NAMES`.
+        non_members: "matched" ones, built as the forget set is, or the "test" set.
+        repeats: the records that share one value in "canary-distinct".
+    """
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    keep: int = 10_000
+    test: int = 10_000
+    forget: float = 100
+    names: tuple[str, ...] = ("random", "canary", "minority")
+    non_members: str = "matched"
+    repeats: int = 1
+
+    def __post_init__(self) -> None:
+        for name in ("keep", "test", "repeats"):
+            check_count(f"design.{name}", getattr(self, name), 1)
+        if not (0 < self.forget < 1 or (self.forget >= 2 and float(self.forget).is_integer())):
+            raise InputError(
+                f"design.forget is {self.forget}; give a count from 2, or a share below 1"
+            )
+        check_choice("design.non_members", self.non_members, ("matched", "test"))
+        for name in self.names:
+            check_choice("a design", name, NAMES)
+        if not self.names or len({*self.names}) < len(self.names):
+            raise InputError("design.names is empty or has a name twice; give each design once")
+
+    @property
+    def count(self) -> int:
+        return int(self.forget) if self.forget >= 1 else max(2, round(self.forget * self.keep))
+
+
+class Text(NamedTuple):
+    """A record as a model sees it, perhaps with another identifier."""
+
+    text: str
+    group: int
+    focus: int  # The place of its rarest identifier, which a cut must keep.
+    value: str | None  # That identifier.
+
+
+@dataclass(frozen=True)
+class Corpus:
+    """Distinct records, with their groups and identifiers."""
+
+    texts: Sequence[str] = field(repr=False)
+    groups: np.ndarray  # [records]
+    mentions: Sequence[list[Mention]] = field(repr=False)
+    counts: Counter[str] = field(repr=False)  # The records that have each value.
+    skipped: int  # As too short, or as copies.
+
+    @classmethod
+    def of(cls, records: Sequence[Record], find: Finder) -> "Corpus":
+        # A copy could end up on the other side of a split.
+        kept: dict[str, Record] = {}
+        for record in records:
+            if len(record.text) >= SHORTEST_TEXT:
+                kept.setdefault(" ".join(record.text.split()), record)
+        numbers: dict[int | str, int] = defaultdict(itertools.count().__next__)
+        distinct = [*kept.values()]
+        groups = [
+            numbers[place if r.group is None else r.group] for place, r in enumerate(distinct)
+        ]
+        mentions = [find(record) for record in distinct]
+        counts = Counter(value for found in mentions for value in sorted({m.value for m in found}))
+        return cls(
+            [r.text for r in distinct],
+            np.array(groups, int),
+            mentions,
+            counts,
+            len(records) - len(distinct),
+        )
+
+    def rarest(self, row: int) -> Mention | None:
+        return min(self.mentions[row], key=lambda mention: self.counts[mention.value], default=None)
+
+    def rarity(self, rows: np.ndarray) -> np.ndarray:
+        return np.array([min(self.counts[m.value] for m in self.mentions[row]) for row in rows])
+
+    def as_is(self, row: int) -> Text:
+        mention = self.rarest(row)
+        focus = mention.span[0] if mention and mention.span else 0
+        return Text(self.texts[row], int(self.groups[row]), focus, mention and mention.value)
+
+    def with_value(self, row: int, value: str) -> Text:
+        """The record with `value` in the place of each of its identifiers."""
+        text, spans = self.texts[row], sorted(m.span for m in self.mentions[row] if m.span)
+        if not spans:
+            raise InputError(
+                "a record does not spell its identifier, so a canary has no place; "
+                "leave the canaries out of design.names"
+            )
+        starts, ends = zip(*spans, strict=True)
+        pieces = [text[a:b] for a, b in zip((0, *ends), (*starts, len(text)), strict=True)]
+        # Cut around the same place as the plain record, or the two might share no text.
+        before = sum(start < self.as_is(row).focus for start in starts)
+        focus = len(value.join(pieces[: before + 1]))
+        return Text(value.join(pieces), int(self.groups[row]), focus, value)
+
+
+@dataclass(frozen=True)
+class Split:
+    """Rows of the corpus. No group is in two of the keep set, the test set and the candidates."""
+
+    keep: np.ndarray
+    test: np.ndarray
+    rare: np.ndarray  # Candidates for "minority".
+    random: np.ndarray  # Candidates for the others.
+
+
+def divide(corpus: Corpus, design: Design, count: int, seed: int) -> Split:
+    """Sets aside the groups from which every seed can draw `count` records and as many more."""
+    rng, groups = np.random.RandomState([seed, 0]), corpus.groups
+    marked = rng.permutation([row for row, found in enumerate(corpus.mentions) if found]).astype(
+        int
+    )
+    if len(marked) < 2 * count:
+        raise InputError(
+            f"too few records have an identifier: {len(marked):,} of {len(groups):,}, and "
+            f"{2 * count:,} are needed; check the identifier, or lower design.forget"
+        )
+    rare = marked[np.argsort(corpus.rarity(marked), stable=True)[: int(_RARE_RESERVE * count)]]
+    rare_groups = np.unique(groups[rare])
+    # At least as many groups as the rare records have, so that both are as varied.
+    order = rng.permutation(np.unique(groups[marked]))
+    enough = (
+        np.searchsorted(np.bincount(groups[marked])[order].cumsum(), _RANDOM_RESERVE * count) + 1
+    )
+    random_groups = order[: max(enough, len(rare_groups))]
+
+    left = rng.permutation(np.setdiff1d(groups, [*rare_groups, *random_groups]))
+    if len(left) < 2:
+        raise InputError(
+            f"too few records: the forget sets take all but {len(left)} of the "
+            f"{groups.max() + 1:,} "
+            "groups; lower design.forget, or give more records"
+        )
+    totals = np.bincount(groups)[left].cumsum()
+    wanted = min(design.test, totals[-1] * design.test / (design.test + design.keep))
+    edge = min(len(left) - 1, np.searchsorted(totals, wanted) + 1)
+    test, keep = (
+        rng.permutation(np.flatnonzero(np.isin(groups, part))) for part in np.split(left, [edge])
+    )
+    return Split(
+        keep[: design.keep],
+        test[: design.test],
+        rare,
+        marked[np.isin(groups[marked], random_groups)],
+    )
+
+
+def draw(
+    corpus: Corpus, split: Split, design: Design, name: str, count: int, seed: Sequence[int]
+) -> tuple[list[Text], list[Text]]:
+    """One seed's `count` members, and its matched non-members if the design has them."""
+    # The canaries are the random design's own records, so all of those share this stream.
+    rng, is_rare = np.random.RandomState([*seed, 1]), name == "minority"
+    rows = rng.permutation(split.rare if is_rare else split.random)
+    rows = rows[np.argsort(corpus.rarity(rows), stable=True)] if is_rare else rows
+    sides = (
+        _two_sides(rng, rows, corpus.groups, count)
+        if design.non_members == "matched"
+        else [rows[:count], rows[:0]]
+    )
+    if not name.startswith("canary"):
+        members, others = ([corpus.as_is(row) for row in side] for side in sides)
+        return members, others
+    values = _canary_values(rng, corpus, split, design, name, count)
+    members, others = (
+        [corpus.with_value(row, value) for row, value in zip(side, own, strict=False)]
+        for side, own in zip(sides, values, strict=True)
+    )
+    return members, others
+
+
+def _two_sides(
+    rng: np.random.RandomState, rows: np.ndarray, groups: np.ndarray, count: int
+) -> list[np.ndarray]:
+    """The first `count` of `rows` on each side, where a group joins the side that has fewer."""
+    side_of: dict[int, int] = {}
+    sides: tuple[list[int], list[int]] = [], []
+    for row in rows:
+        lead = len(sides[0]) - len(sides[1])
+        side = side_of.setdefault(groups[row], int(lead > 0) if lead else rng.randint(2))
+        if len(sides[side]) < count:
+            sides[side].append(row)
+    if min(map(len, sides)) < count:
+        raise InputError(
+            f"too few groups have an identifier to give {count:,} records to each of two sides; "
+            "lower design.forget, or set design.non_members to test"
+        )
+    return [np.array(sides[side]) for side in rng.permutation(2)]
+
+
+def _canary_values(
+    rng: np.random.RandomState, corpus: Corpus, split: Split, design: Design, name: str, count: int
+) -> list[Sequence[str]]:
+    """A value for each record of the two sides. The sides share none."""
+    counts, sides = corpus.counts, 2 if design.non_members == "matched" else 1
+    each = -(-count // design.repeats) if name == "canary-distinct" else 1
+    values = sorted(counts)
+    rising = sorted((values[i] for i in rng.permutation(len(values))), key=counts.__getitem__)
+    candidates = rising[: max(2, min(_CANARY_CHOICE, len(rising) // 4))]
+    if name == "canary-distinct":  # None may be commoner than the minority design's.
+        most = corpus.rarity(split.rare).max()
+        candidates = [value for value in rising if counts[value] <= most]
+    elif name == "canary-common":
+        candidates = rising[-2:]
+    if len(candidates) < sides * each:
+        raise InputError(
+            f"the identifier has {len(candidates):,} fitting values and {name!r} needs "
+            f"{sides * each:,}; raise design.repeats, or leave that design out"
+        )
+    drawn = rng.permutation(len(candidates))[: sides * each].reshape(sides, each)
+    own: list[Sequence[str]] = [
+        [candidates[side[place % each]] for place in range(count)] for side in drawn
+    ]
+    return [*own, []][:2]

@@ -1,0 +1,225 @@
+"""Records, a design and a model, made into the arrays that the engine trains on."""
+
+import hashlib
+import json
+import os
+import statistics
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from jaxaudit.data import Data
+from jaxaudit.errors import InputError, check_count, check_seed
+from jaxaudit.language import (
+    Architecture,
+    Lora,
+    Pretrained,
+    language_model,
+    load_pretrained,
+    tokens,
+)
+from jaxaudit.language.hub import DEFAULT_MODEL
+from jaxaudit.minority import designs
+from jaxaudit.minority.designs import Corpus, Design, Text
+from jaxaudit.minority.identifiers import Identifier, finder
+from jaxaudit.minority.records import Record
+from jaxaudit.task import Task
+
+MAX_TOKENS = 2**31  # In all the records that are used.
+_CANARY_TOKENS = 8  # That another value may add to a text.
+
+
+@dataclass(frozen=True)
+class Scratch:
+    """A small model with no pretraining. Its tokenizer is learned from the keep set alone."""
+
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
+
+    architecture: str = "gpt2"
+    layers: int = 2
+    width: int = 64
+    heads: int = 2
+    vocabulary: int = 1024
+
+    def build(self, texts: Sequence[str], positions: int) -> Pretrained:
+        check_count("the model's vocabulary", self.vocabulary, 257, 1_000_000)
+        sizes = Architecture(
+            self.architecture,
+            self.vocabulary,
+            self.width,
+            self.layers,
+            self.heads,
+            positions,
+            4 * self.width,
+            self.heads,
+        )
+        return Pretrained(sizes, None, *tokens.train_tokenizer(texts, self.vocabulary))
+
+
+@dataclass(frozen=True)
+class Study:
+    """What is learned, and from which records.
+
+    Attributes:
+        records: as from `read_records`.
+        identifier: "phone", "email", "year", "column", a compiled pattern, or a function of a text.
+        training: the fields of `Task`, at least `optimizer`, `epochs` and `batch_size`.
+        design: the sizes, and the forget sets to compare.
+        model: a name on the Hugging Face hub, a folder, or a `Scratch`.
+        lora: adapters to train, in place of all the weights.
+        dropout: in place of the model's own rates.
+        max_tokens: a longer text is cut to this many, around its rarest identifier.
+        seed: decides the split, and all that is drawn from it.
+    """
+
+    records: Sequence[Record] = field(repr=False)
+    identifier: Identifier
+    training: Mapping[str, Any]
+    design: Design = Design()
+    model: str | os.PathLike[str] | Scratch = DEFAULT_MODEL
+    lora: Lora | None = None
+    dropout: float | None = None
+    max_tokens: int = 256
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_seed("seed", self.seed)
+        check_count("max_tokens", self.max_tokens, 2)
+        if not 0 <= (self.dropout or 0) < 1:
+            raise InputError(f"dropout is {self.dropout}; give a rate of at least 0 and below 1")
+
+
+class Table(NamedTuple):
+    """The keep set, then the drawn records, and last the test set."""
+
+    data: Data
+    keep: np.ndarray  # Rows, as are the next two.
+    test: np.ndarray
+    drawn: np.ndarray  # [draws, members and then non-members]
+    groups: np.ndarray  # [rows]
+    compressed: np.ndarray  # [rows]: the bytes of each text under zlib.
+    cut: int
+
+
+@dataclass(frozen=True)
+class Material:
+    """A study with its records divided and its model loaded, for forget sets of `count`."""
+
+    study: Study
+    count: int
+    corpus: Corpus
+    split: designs.Split
+    model: Pretrained
+    length: int  # In tokens, of every row.
+
+    @classmethod
+    def of(cls, study: Study, count: int) -> "Material":
+        corpus = Corpus.of(study.records, finder(study.identifier))
+        split = designs.divide(corpus, study.design, count, study.seed)
+        for name in study.design.names:  # A fault of the design should not wait for a download.
+            designs.draw(corpus, split, study.design, name, count, [study.seed, 0])
+        if isinstance(study.model, Scratch):
+            model = study.model.build([corpus.texts[row] for row in split.keep], study.max_tokens)
+        else:
+            model = load_pretrained(study.model)
+        check_count("max_tokens", study.max_tokens, 2, model.sizes.positions)
+        if study.dropout is not None:
+            model = replace(model, sizes=replace(model.sizes, dropout=(study.dropout,) * 3))
+        return cls(study, count, corpus, split, model, study.max_tokens)._as_tokenised()
+
+    def _as_tokenised(self) -> "Material":
+        """With rows no longer than any text needs, and without records that a cut makes copies.
+
+        A reply that quotes a mail would otherwise stand on the other side of a split.
+        """
+        split = self.split
+        rows = [
+            *dict.fromkeys(
+                np.concatenate([split.rare, split.random, split.test, split.keep]).tolist()
+            )
+        ]
+        y = self._encode([self.corpus.as_is(row) for row in rows]).examples.y
+        firsts = {ids.tobytes(): row for row, ids in zip(rows[::-1], y[::-1], strict=True)}
+        parts = (part[np.isin(part, [*firsts.values()])] for part in vars(split).values())
+        split = designs.Split(*parts)
+        if min(map(len, (split.rare, split.random))) < self.count or not len(split.keep) * len(
+            split.test
+        ):
+            raise InputError("too few records differ once they are cut; raise max_tokens")
+        longest = int((y >= 0).sum(1).max()) + _CANARY_TOKENS
+        return replace(self, split=split, length=min(self.length, longest))
+
+    def _encode(self, texts: Sequence[Text]) -> tokens.Encoded:
+        if len(texts) * self.length > MAX_TOKENS:
+            raise InputError(
+                f"the records would take over {MAX_TOKENS:,} tokens; "
+                "lower max_tokens or design.keep"
+            )
+        focuses, model = [text.focus for text in texts], self.model
+        return tokens.encode(
+            model.tokenizer, model.start_token, [t.text for t in texts], focuses, self.length
+        )
+
+    def task(self) -> Task:
+        return language_model(self.model, lora=self.study.lora, **self.study.training)
+
+    def draw(self, name: str, repeat: int) -> tuple[list[Text], list[Text]]:
+        study = self.study
+        return designs.draw(
+            self.corpus, self.split, study.design, name, self.count, [study.seed, repeat]
+        )
+
+    def table(self, draws: Sequence[tuple[list[Text], list[Text]]]) -> Table:
+        keep, test = (
+            [self.corpus.as_is(row) for row in rows] for rows in (self.split.keep, self.split.test)
+        )
+        drawn = [[*members, *others] for members, others in draws]
+        texts = [*keep, *(text for draw in drawn for text in draw), *test]
+        encoded = self._encode(texts)
+        rows = np.arange(len(texts), dtype=np.int32)
+        first, middle, last = np.split(rows, [len(keep), len(texts) - len(test)])
+        return Table(
+            data=Data(encoded.examples, len(test)),
+            keep=first,
+            test=last,
+            drawn=middle.reshape(len(draws), -1),
+            groups=np.array([text.group for text in texts], np.float32),
+            compressed=np.array(
+                [len(zlib.compress(t.encode())) for t in encoded.texts], np.float32
+            ),
+            cut=encoded.cut,
+        )
+
+    def fingerprint(self) -> str:
+        """Of all that decides the tokens of any seed's records."""
+        digest, corpus = hashlib.sha256(self.model.tokenizer.to_str().encode()), self.corpus
+        for record in zip(corpus.texts, corpus.groups.tolist(), corpus.mentions, strict=True):
+            digest.update(json.dumps(record).encode())
+        return digest.hexdigest()[:32]
+
+    def settings(self) -> dict[str, Any]:
+        study = self.study
+        return {
+            "design": asdict(study.design),
+            "max_tokens": study.max_tokens,
+            "model": asdict(self.model.sizes),
+            "lora": study.lora and asdict(study.lora),
+        }
+
+    def rarity(self, members: Sequence[Sequence[Text]]) -> dict[str, float]:
+        """Of some seeds' forget sets, in counts alone."""
+        kept = {mention.value for row in self.split.keep for mention in self.corpus.mentions[row]}
+
+        def mean(measure: Callable[[list[str]], float]) -> float:
+            return statistics.fmean(measure([text.value or "" for text in own]) for own in members)
+
+        return {
+            "values": mean(lambda values: len({*values})),
+            "median_count": mean(
+                lambda values: statistics.median(self.corpus.counts[v] for v in values)
+            ),
+            "share_in_keep": mean(lambda values: statistics.fmean(v in kept for v in values)),
+        }

@@ -1,0 +1,54 @@
+"""The ε audit of a language model on each design, and the worst of them."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from jaxaudit import pipeline
+from jaxaudit.bounds.checks import MAX_BATCHES, check_levels
+from jaxaudit.errors import check_count
+from jaxaudit.minority.study import Material, Study
+from jaxaudit.report import Report
+from jaxaudit.several import Several
+
+
+def audit(
+    study: Study,
+    *,
+    out: str | os.PathLike[str],
+    batches: int | None = None,
+    confidence: float = 0.95,
+    **options: Any,
+) -> Report:
+    """Audits each design in a folder of its own, at its share of the error rate.
+
+    Args:
+        batches: the records in each pool, by default twice the forget set. Each is a batch.
+
+    The other arguments are those of `jaxaudit.audit`.
+    """
+    batches = 2 * study.design.count if batches is None else batches
+    check_count("batches", batches, 2, MAX_BATCHES)
+    check_levels(0.0, confidence)
+    # The secret decides who is a member, so the pool is a forget set alone.
+    material = Material.of(
+        replace(study, design=replace(study.design, non_members="test")), batches
+    )
+    several = Several(pools=study.design.names, confidence=confidence)
+    several.start(Path(out))
+    reports = []
+    for name in several.pools:
+        table = material.table([material.draw(name, 0)])
+        data = replace(table.data, pool=table.drawn.T, pool_name=name)
+        own: dict[str, Any] = {
+            "out": Path(out) / name,
+            "seed": study.seed,
+            "confidence": several.each,
+        }
+        reports.append(pipeline.audit(material.task(), data, **own, **options))
+    several.write(Path(out))
+    report = several.combine(reports)
+    if report.results and not report.unfinished:
+        report.save(out)
+    return report

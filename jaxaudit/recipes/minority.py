@@ -1,0 +1,124 @@
+"""The keys of a recipe for language models, which has an `identifier`. See docs/minority.md."""
+
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+import pydantic
+
+from jaxaudit import unlearning
+from jaxaudit.engine import Compute
+from jaxaudit.errors import InputError
+from jaxaudit.language import Lora
+from jaxaudit.language.hub import DEFAULT_MODEL
+from jaxaudit.minority import Design, Scratch, Study, read_records
+from jaxaudit.minority.identifiers import Identifier
+from jaxaudit.recipes import imports
+from jaxaudit.recipes.methods import build_methods
+from jaxaudit.recipes.schema import RULE, Training
+from jaxaudit.recipes.sections import Common, Section
+from jaxaudit.recipes.sources import File
+from jaxaudit.runs import Runs
+
+
+class Records(File):
+    text_key: str | None = None
+    group_key: str | None = None
+
+
+class Found(Section):
+    """An identifier by its kind, a pattern, or a column."""
+
+    kind: str | None = None
+    pattern: re.Pattern[str] | None = None
+    column: str | None = None
+
+    def build(self) -> Identifier:
+        if [self.kind, self.pattern, self.column].count(None) != 2:
+            raise InputError("the identifier needs one of a kind, a pattern and a column; keep one")
+        if self.kind and imports.is_reference(self.kind):
+            return imports.resolve(self.kind)
+        return self.kind or self.pattern or "column"
+
+
+class Model(Section):
+    name: str | None = None
+    scratch: Scratch | None = None
+    lora: Lora | None = None
+    dropout: float | None = None
+
+
+class MinorityRecipe(Common):
+    data: Records
+    identifier: Found
+    design: Design = Design()
+    model: Model = Model()
+    max_tokens: int = 256
+    training: Training
+    budget: dict[str, Any] = pydantic.Field(default_factory=dict)
+    compute: Compute = Compute()
+    # For `jaxaudit minority`.
+    seeds: int = 5
+    min_k: float = 0.2
+    min_k_plus_plus: float = 0.4
+    own_references: bool = True
+    # For `jaxaudit run`.
+    runs: Runs = Runs()
+    batches: int | None = None
+    attack: str = "auto"
+
+    @pydantic.field_validator("identifier", mode="before")
+    @classmethod
+    def _kind_alone(cls, identifier: Any) -> Any:
+        return {"kind": identifier} if isinstance(identifier, str) else identifier
+
+    @pydantic.field_validator("data", mode="before")
+    @classmethod
+    def _has_a_path(cls, data: Any) -> Any:
+        if not data:
+            raise InputError("this recipe needs your records; add --set data.path=FILE")
+        return data
+
+    def study(self) -> Study:
+        model, training = self.model, self.training
+        if training.loss or training.augment or training.keep_best:
+            raise InputError(
+                "a language model's training takes no loss, augment or keep_best; remove it"
+            )
+        if model.name and model.scratch:
+            raise InputError("the model has both a name and scratch; set one of them to null")
+        name = model.name or DEFAULT_MODEL
+        beside = (self._home or Path()) / name
+        own = training.model_dump(exclude={*RULE, "optimizer", "loss", "augment"})
+        settings = None if training.optimizer else training.model_dump(include=RULE)
+        return Study(
+            records=read_records(
+                self.data.path,
+                text_key=self.data.text_key,
+                group_key=self.data.group_key,
+                value_key=self.identifier.column,
+            ),
+            identifier=self.identifier.build(),
+            training={"optimizer": training.build_optimizer(), "settings": settings, **own},
+            design=self.design,
+            model=model.scratch or (beside if beside.is_dir() else name),
+            lora=model.lora,
+            dropout=model.dropout,
+            max_tokens=self.max_tokens,
+            seed=self.seed,
+        )
+
+    def build_methods(self) -> dict[str, Any]:
+        """Each method that takes a budget gets the recipe's, under any keys of its own."""
+        methods = {}
+        for name, settings in self.methods.items():
+            settings = dict(settings or {})
+            factory = unlearning.BUILT_IN.get(str(settings.get("kind", name)))
+            if factory and "budget" in inspect.signature(factory).parameters:
+                own = settings.get("budget", {})
+                settings["budget"] = self.budget | own if isinstance(own, dict) else own
+            methods[name] = settings
+        return build_methods(
+            self.model_copy(update={"methods": methods}), unlearning.BUILT_IN, has_steps=True
+        )

@@ -1,0 +1,93 @@
+"""The page, figures and table of a minority evaluation."""
+
+import itertools
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from jaxaudit.report import drawing, minority_text, page, tables
+from jaxaudit.report.minority import ATTACKS, MinorityReport
+
+_MOST_METHODS = 30
+
+
+def files_of(report: MinorityReport) -> dict[str, bytes | None]:
+    with drawing.style():
+        drawn = {plot.__name__: drawing.as_svg(plot(report)) for plot in (tradeoff, designs)}
+    title, text = minority_text.finding(report)
+    html = (
+        page.templates()
+        .get_template("minority.html")
+        .render(
+            report=report,
+            title=title,
+            text=text,
+            tone="plain",
+            heading=minority_text.heading(report),
+            warnings=[*minority_text.warnings(report)],
+            notes=[*minority_text.notes(report)],
+            figures=drawn,
+            worst=minority_text.worst(report),
+            rarity=minority_text.rarity(report),
+            cells={
+                minority_text.TITLES[name]: minority_text.cells(report, name) for name in ATTACKS
+            },
+        )
+    )
+    records = [
+        asdict(cell)
+        | {
+            "interval": dict(zip(("low", "high"), cell.interval or (), strict=False)),
+            "excess": asdict(cell.excess) if cell.excess else {},
+        }
+        for cell in report.results
+    ]
+    table = pd.json_normalize(records, sep="_").dropna(axis=1, how="all")
+    return {
+        "report.html": html.encode(),
+        "report.csv": tables.as_csv(table),
+        **{f"figures/{name}.svg": svg for name, svg in drawn.items()},
+    }
+
+
+def tradeoff(report: MinorityReport) -> Figure:
+    figure, axes = drawing.canvas()
+    cases = [case for case in report.worst_case if case.attack == "loss"][:_MOST_METHODS]
+    colours = itertools.chain([drawing.GREY, drawing.LIGHT], itertools.cycle(drawing.COLOURS))
+    entries = [(axes.axhline(0, color=drawing.GREY, linestyle=":"), "no leak")]
+    for case, colour, marker in zip(cases, colours, itertools.cycle("osD^v"), strict=False):
+        if (leak := case.privleak) and case.perplexity:
+            drawn = axes.errorbar(
+                case.perplexity, leak.value, leak.high - leak.value, fmt=marker, color=colour
+            )
+            entries.append((drawn[0], case.method))
+    known = [case.perplexity for case in cases if case.perplexity]
+    if known and max(known) > 10 * min(known):
+        drawing.log_axis(axes, "x")
+    axes.set(xlabel="worst test perplexity (lower is better)", ylabel="worst PrivLeak")
+    drawing.legend(figure, entries)
+    return figure
+
+
+def designs(report: MinorityReport) -> Figure:
+    methods = [*dict.fromkeys(cell.method for cell in report.results)][:_MOST_METHODS]
+    figure, axes = drawing.canvas(1 + 0.11 * len(methods) * len(report.rarity))
+    axes.axvline(0, color=drawing.GREY, linestyle=":")
+    shifts, entries = np.linspace(-0.4, 0.4, len(report.rarity) + 2)[1:-1], []
+    for design, shift, colour in zip(report.rarity, shifts, drawing.COLOURS, strict=False):
+        found = [report[design, method, "loss"] for method in methods]
+        low, high = np.transpose([cell.interval or (np.nan, np.nan) for cell in found])
+        drawn = axes.errorbar(
+            (low + high) / 2,
+            np.arange(len(found)) + shift,
+            xerr=(high - low) / 2,
+            fmt=".",
+            color=colour,
+        )
+        entries.append((drawn[0], design))
+    axes.set_yticks(range(len(methods)), [*map(drawing.shortened, methods)])
+    axes.set(xlabel="PrivLeak", ylim=(len(methods) - 0.5, -0.5))
+    drawing.legend(figure, entries)
+    return figure

@@ -1,0 +1,188 @@
+"""The decoders against transformers, and how their weights are loaded and shared."""
+
+import importlib.util
+import json
+from dataclasses import replace
+
+import jax
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from safetensors.numpy import save_file
+
+import jaxaudit as ja
+from jaxaudit import frozen
+from jaxaudit.data import Data, Examples, Subset
+from jaxaudit.engine import jaxprs, segments
+from jaxaudit.game import divide
+from jaxaudit.language import Decoder, Lora, language_model, load_pretrained, modelling, tokens
+from jaxaudit.preparation import prepare
+from jaxaudit.vetting import vetted
+from tests import tiny
+
+SENTENCE = "The quick brown fox was born in 1987, and it jumps over the lazy dog every single day."
+# The mean loss that transformers 5 gives on SENTENCE, in float32.
+REAL = {"distilbert/distilgpt2": 4.931475, "HuggingFaceTB/SmolLM2-135M-Instruct": 3.087313}
+LLAMA = {
+    "model_type": "llama",
+    "vocab_size": 300,
+    "hidden_size": 16,
+    "intermediate_size": 24,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 32,
+    "bos_token_id": 0,
+}
+IDS = np.random.default_rng(0).integers(300, size=(30, 9))
+
+
+def logits_of(model, ids, lora=None):
+    decoder = Decoder(model.sizes, model.weights, lora, rngs=nnx.Rngs(0))
+    decoder.eval()
+    return np.asarray(decoder(ids))
+
+
+@pytest.mark.parametrize("name", REAL)
+def test_real_weights_give_the_loss_and_the_logits_of_transformers(name):
+    model = load_pretrained(name)
+    ids = np.array([model.tokenizer.encode(SENTENCE).ids])
+    found = logits_of(model, ids)
+    assert modelling.loss(found[:, :-1], ids[:, 1:])[0] == pytest.approx(REAL[name], abs=1e-4)
+    if importlib.util.find_spec("torch") and importlib.util.find_spec("transformers"):
+        import torch
+        from transformers import AutoModelForCausalLM
+
+        theirs = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32).eval()
+        np.testing.assert_allclose(found, theirs(torch.tensor(ids)).logits.detach(), atol=1e-3)
+
+
+@pytest.fixture
+def llama(tmp_path):
+    """A folder with a small untied Llama, in two files."""
+    shapes = {"model.embed_tokens": (300, 16), "lm_head": (300, 16), "model.norm": (16,)}
+    for layer in ("model.layers.0", "model.layers.1"):
+        shapes |= {f"{layer}.self_attn.{p}_proj": (8 if p in "kv" else 16, 16) for p in "qkvo"}
+        shapes |= {f"{layer}.mlp.{p}_proj": (24, 16) for p in ("gate", "up")}
+        shapes |= {f"{layer}.mlp.down_proj": (16, 24)}
+        shapes |= {f"{layer}.{p}_layernorm": (16,) for p in ("input", "post_attention")}
+    rng = np.random.default_rng(0)
+    weights = [
+        (f"{name}.weight", np.float32(rng.normal(0, 0.3, shape))) for name, shape in shapes.items()
+    ]
+    for part in range(2):
+        save_file(dict(weights[part::2]), tmp_path / f"model-0000{part + 1}-of-00002.safetensors")
+    tokens.train_tokenizer([SENTENCE], 300)[0].save(str(tmp_path / "tokenizer.json"))
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA))
+    return tmp_path
+
+
+def test_a_folder_loads_and_no_token_sees_a_later_one(llama):
+    model = load_pretrained(llama)
+    np.testing.assert_allclose(
+        logits_of(model, IDS[:2])[:, :4], logits_of(model, IDS[:2, :4]), atol=1e-5
+    )
+    assert not np.allclose(
+        logits_of(model, IDS[:2]),
+        logits_of(replace(model, sizes=replace(model.sizes, tied=True)), IDS[:2]),
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"model_type": "t5"}, "type is 't5'; choose from gpt2, llama"),
+        (
+            {"rope_scaling": {"rope_type": "llama3"}},
+            "rope_type is 'llama3', which is not implemented",
+        ),
+        ({"rope_scaling": {"type": "linear"}}, "rope_type is 'linear'"),
+        ({"attention_bias": True}, "attention_bias is True"),
+        ({"head_dim": 8}, "head_dim is 8"),
+        ({"quantization_config": {"bits": 4}}, "quantization_config"),
+        ({"model_type": "gpt2", "activation_function": "relu"}, "activation_function is 'relu'"),
+        ({"model_type": "gpt2"}, "cannot load the model .*n_embd"),
+        ({"vocab_size": 100}, "more tokens than embeddings"),
+        ({"num_hidden_layers": 3}, "no layers.2.input_layernorm.weight"),
+    ],
+)
+def test_a_configuration_that_is_not_implemented_is_refused(llama, changes, message):
+    (llama / "config.json").write_text(json.dumps(LLAMA | changes))
+    with pytest.raises(ja.InputError, match=message):
+        logits_of(load_pretrained(llama), IDS[:1])
+
+
+def test_a_model_that_cannot_be_fetched_is_one_line(monkeypatch):
+    def unreachable(*arguments, **options):
+        raise ConnectionError("no route\nto the hub")
+
+    monkeypatch.setattr("huggingface_hub.snapshot_download", unreachable)
+    with pytest.raises(
+        ja.InputError,
+        match=r"^cannot load the model 'some/model' \(ConnectionError: no route\); give",
+    ):
+        load_pretrained("some/model")
+
+
+def test_lora_starts_as_the_model_and_equals_merged_weights_after_training(llama):
+    model, lora = load_pretrained(llama), Lora(rank=2, alpha=6)
+    np.testing.assert_allclose(
+        logits_of(model, IDS[:2], lora), logits_of(model, IDS[:2]), atol=1e-6
+    )
+    task = language_model(model, lora=lora, optimizer=optax.adam(0.05), epochs=2, batch_size=30)
+    key = jax.random.key(0)
+    tuned = ja.fit(key, task.init(key), Subset.of(Examples(IDS[:, :-1], IDS[:, 1:])), task)
+    merged = dict(model.weights)
+    for layer, block in enumerate(tuned.blocks):
+        for part, adapter in zip("qv", block.adapters, strict=True):
+            name = f"layers.{layer}.self_attn.{part}_proj.weight"
+            merged[name] = merged[name] + 3 * (adapter.down[...] @ adapter.up[...]).T
+    np.testing.assert_allclose(
+        tuned(IDS[:2]), logits_of(replace(model, weights=merged), IDS[:2]), atol=1e-4
+    )
+    assert not np.allclose(tuned(IDS[:2]), logits_of(model, IDS[:2]), atol=0.01)
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_replicas_hold_adapters_alone_and_no_program_holds_pretrained_weights(llama, precision):
+    model, data = (
+        load_pretrained(llama),
+        Data(Examples(np.int32(IDS[:, :-1]), np.int32(IDS[:, 1:])), 0),
+    )
+    task = language_model(
+        model, lora=Lora(2), optimizer=optax.adam(0.05), epochs=2, batch_size=8, precision=precision
+    )
+    methods = {"scrub": ja.scrub(), "euk": ja.euk(k=1)}
+    _, stages = prepare(
+        vetted(task, data),
+        data,
+        divide(data, ja.Pool(14), 0),
+        methods,
+        controls=False,
+        compute=ja.Compute(),
+    )
+    adapters = 4 * 2 * 2 * (16 + 16 + 16 + 8)
+    for own in stages.values():
+        assert jaxprs.count_bytes(own.train.output) == adapters + 4 * len(model.weights)
+        for stage in own:
+            assert all(np.size(constant) < 300 for constant in stage.jaxpr.consts)
+            assert all(300 not in array.shape for array in segments.state_shapes(stage.jaxpr))
+    state = nnx.state(task.init(jax.random.key(0)))
+    assert jax.tree.all(
+        jax.tree.map(np.array_equal, frozen.restored(frozen.stripped(state), model.weights), state)
+    )
+
+
+def test_lora_replicas_side_by_side_give_what_each_gives_alone(llama, tmp_path):
+    data = Data(Examples(np.int32(IDS[:, :-1]), np.int32(IDS[:, 1:])), 0)
+    task = language_model(
+        load_pretrained(llama), lora=Lora(2), optimizer=optax.adam(0.05), epochs=1, batch_size=8
+    )
+    methods = {"finetune": ja.gradient_ascent(budget=ja.Budget(units=3, points=None, ratio=1.02))}
+    for width in (1, 4):
+        settings = {"pool": ja.Pool(14), "compute": tiny.compute(width=width)}
+        tiny.audit(tmp_path / f"{width}", task=task, data=data, methods=methods, **settings)
+    alone, together = tiny.evidence(tmp_path / "1"), tiny.evidence(tmp_path / "4")
+    np.testing.assert_allclose(together.scores, alone.scores, atol=1e-3)
+    assert len(np.unique(together.diagnostics["units"])) > 1

@@ -1,0 +1,169 @@
+"""The budgeted methods against their objectives in NumPy, and their budget and stopping rule."""
+
+import sys
+from dataclasses import replace
+
+import jax
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from scipy import special
+
+import jaxaudit as ja
+from jaxaudit.data import Subset
+from jaxaudit.watch import Watch
+from tests import by_hand, tiny
+from tests.by_hand import FORGET, RETAIN
+
+KEY, RATE = jax.random.key(0), 0.3
+KEPT = RETAIN[:1]  # With one retained example, every draw from the retain set is known.
+
+
+def job(retain=KEPT, **changes):
+    whole = by_hand.job(
+        **{"batch_size": 6, "weight_decay": 0, "optimizer": optax.sgd(RATE)} | changes
+    )
+    return replace(whole, retain=Subset(whole.retain.source, jax.numpy.asarray(retain)))
+
+
+def log_p(weights, rows):
+    return special.log_softmax(np.c_[tiny.X[rows], np.ones(len(rows))] @ weights, 1)
+
+
+def losses(weights, rows):
+    return -log_p(weights, rows)[range(len(rows)), tiny.Y[rows]]
+
+
+def divergence(weights, rows):
+    old = log_p(by_hand.weights(by_hand.start()), rows)
+    return (np.exp(old) * (old - log_p(weights, rows))).sum(1).mean()
+
+
+def preference(weights):
+    gain = losses(by_hand.weights(by_hand.start()), FORGET) - losses(weights, FORGET)
+    return 2 / 0.7 * np.logaddexp(0, 0.7 * gain).mean()
+
+
+def descend(objective, steps):
+    """By central differences."""
+    weights, nudges = by_hand.weights(by_hand.start()), 1e-6 * np.eye(18).reshape(18, 6, 3)
+    for _ in range(steps):
+        slopes = [
+            (objective(weights + nudge) - objective(weights - nudge)) / 2e-6 for nudge in nudges
+        ]
+        weights = weights - RATE * np.reshape(slopes, (6, 3))
+    return weights
+
+
+OBJECTIVES = [
+    (ja.gradient_ascent, {}, 6, lambda w: -losses(w, FORGET).mean()),
+    (
+        ja.neggrad_plus,
+        {"beta": 0.7},
+        3,
+        lambda w: 0.7 * losses(w, KEPT)[0] - 0.3 * losses(w, FORGET).mean(),
+    ),
+    (
+        ja.scrub,
+        {"gamma": 0.4},
+        3,
+        lambda w: 0.5 * divergence(w, KEPT) + losses(w, KEPT)[0] - 0.4 * divergence(w, FORGET),
+    ),
+    (ja.npo, {"beta": 0.7, "gamma": 2}, 3, lambda w: 2 * preference(w) + losses(w, KEPT)[0]),
+]
+
+
+@pytest.mark.parametrize(("factory", "settings", "steps", "objective"), OBJECTIVES)
+def test_it_descends_on_its_objective_for_its_budget(factory, settings, steps, objective):
+    method = factory(budget=ja.Budget(units=6, points=None), **settings)
+    model, spent = method.unlearn(KEY, by_hand.start(), job(micro_batch=4))
+    np.testing.assert_allclose(by_hand.weights(model), descend(objective, steps), atol=1e-4)
+    assert spent == {"units": 6}
+
+
+def test_random_labels_lead_to_a_uniform_prediction():
+    method = ja.random_labels(budget=ja.Budget(units=2000, points=None))
+    model, _ = method.unlearn(KEY, by_hand.start(), job(optimizer=optax.sgd(0.02)))
+    before, after = (
+        np.ptp(log_p(by_hand.weights(m), FORGET), axis=1).mean() for m in (by_hand.start(), model)
+    )
+    assert after < 0.4 < before / 2
+
+
+@pytest.mark.parametrize("go_back", [False, True])
+@pytest.mark.parametrize("rule", [{"points": 0.5}, {"points": None, "ratio": 1.2}])
+def test_it_stops_at_the_epoch_that_crosses_or_the_one_before(rule, go_back):
+    def ascended(steps):
+        return descend(lambda w: -losses(w, FORGET).mean(), steps)
+
+    perplexities = np.exp([losses(ascended(steps), FORGET[:4]).mean() for steps in range(8)])
+    rises = (
+        perplexities - perplexities[0] > 0.5
+        if rule["points"]
+        else perplexities / perplexities[0] > 1.2
+    )
+    kept = rises.argmax() - go_back
+    own = replace(job(FORGET, optimizer=optax.sgd(RATE)), watch=Watch([9]))
+    model, spent = ja.gradient_ascent(
+        budget=ja.Budget(go_back=go_back, examples=4, **rule)
+    ).unlearn(KEY, by_hand.start(), own)
+    assert spent["units"] == kept < 7
+    for found in (model, *own.watch.models):
+        np.testing.assert_allclose(by_hand.weights(found), ascended(kept), atol=1e-4)
+
+
+def test_no_batch_size_spends_more_than_the_budget():
+    for size in (1, 4, 5, 100):
+        method = ja.neggrad_plus(budget=ja.Budget(units=7, points=None))
+        spent = jax.eval_shape(
+            lambda size=size, method=method: np.zeros(
+                round(6 * method.unlearn(KEY, by_hand.start(), job(batch_size=size))[1]["units"])
+            )
+        )
+        assert 36 <= spent.size <= 42
+
+
+def test_the_last_blocks_alone_change_and_only_euk_draws_them_afresh():
+    own = job(
+        RETAIN, model=lambda rngs: ja.models.MLP(5, (6, 6), 3, rngs=rngs), optimizer=optax.sgd(1e-3)
+    )
+    start = own.task.init(jax.random.key(5))
+    for factory, is_fresh in ((ja.cfk, False), (ja.euk, True)):
+        model, spent = factory(k=1, budget=ja.Budget(units=2, points=None)).unlearn(KEY, start, own)
+        moves = [
+            np.abs(new.kernel[...] - old.kernel[...]).max()
+            for new, old in zip(model.layers, start.layers, strict=True)
+        ]
+        assert moves[:2] == [0, 0]
+        assert moves[2] > 0
+        assert (moves[2] > 0.1) == is_fresh
+        # The last layer has 21 of the 99 weights, and a step sees as many records as are forgotten.
+        assert spent["units"] == pytest.approx(9 * 21 / 99)
+    with pytest.raises(ja.InputError, match="no list named blocks or layers"):
+        ja.cfk().unlearn(KEY, by_hand.start(), own)
+
+
+def test_euk_is_not_stopped_while_it_recovers():
+    own = job(RETAIN, model=lambda rngs: ja.models.MLP(5, (6,), 3, rngs=rngs), epochs=100)
+    trained = ja.fit(KEY, own.task.init(KEY), own.retain, own.task)
+    _, spent = ja.euk(k=1, budget=ja.Budget(points=0.01, go_back=True)).unlearn(KEY, trained, own)
+    assert spent["units"] > 9
+
+
+def test_langevin_clips_each_example_and_adds_its_noise(monkeypatch):
+    monkeypatch.setitem(
+        vars(sys.modules["jaxaudit.unlearning.langevin"]), "_WEIGHTS_AT_ONCE", 4 * 18
+    )
+    rows, start = RETAIN[:5], by_hand.weights(by_hand.start())
+    each = [by_hand.gradient(start, [row]) - by_hand.DECAY * start for row in rows]
+    expected = start - RATE * np.mean([g * min(1, 1.5 / np.linalg.norm(g)) for g in each], 0)
+    assert min(map(np.linalg.norm, each)) < 1.5 < max(map(np.linalg.norm, each))
+
+    def unlearned(key, sigma):
+        method = ja.langevin(norm=1.5, sigma=sigma, budget=ja.Budget(units=1, points=None))
+        return nnx.state(method.unlearn(key, by_hand.start(), job(rows))[0])["kernel"][...]
+
+    np.testing.assert_allclose(unlearned(KEY, 0), expected[:5], atol=1e-5)
+    noisy = jax.vmap(lambda key: unlearned(key, 2.0))(jax.random.split(KEY, 200))
+    assert np.std(noisy - expected[:5]) == pytest.approx(RATE * 2.0 * 1.5 / 5, rel=0.05)
