@@ -26,7 +26,7 @@ def run_digits(runs: int, home: Path) -> tuple[float, float]:
 
 
 def time_analysis(m: int = 4500, runs: int = 500) -> float:
-    """Seconds from scores to bounds, with compilation and every choice."""
+    """Seconds from scores to bounds, with every choice."""
     from jaxaudit.leaks import bound_leak
 
     rng = np.random.default_rng(0)

@@ -1,6 +1,7 @@
 """Training speed of jaxaudit beside a Python loop over jitted steps, and beside PyTorch."""
 
 import argparse
+import functools
 import importlib.util
 import json
 import sys
@@ -8,6 +9,7 @@ import sys
 import jax
 import jax.numpy as jnp
 import jax_loop
+import language
 import product
 import timing
 from workloads import WORKLOADS, Contender, Workload
@@ -63,6 +65,34 @@ def measure(workload: Workload, cores: int, peak: float, repeats: int) -> dict[s
     }
 
 
+def measure_language(cores: int, peak: float, repeats: int) -> dict[str, object]:
+    """Its examples are tokens."""
+    (ours, flops), compile_seconds = timing.timed(
+        lambda: language.in_the_engine(jax.device_count())
+    )
+    contenders = {"jaxaudit": ours}
+    if importlib.util.find_spec("torch") and importlib.util.find_spec("transformers"):
+        import pytorch
+
+        pytorch.configure(cores)
+        contenders["transformers"] = language.in_pytorch(
+            "cpu" if jax.default_backend() == "cpu" else "cuda"
+        )
+    for contender in contenders.values():
+        contender.run()
+    rates = timing.median_rates(contenders, repeats)
+    each = language.EXAMPLES * language.LENGTH
+    return {
+        "workload": language.NAME,
+        "ratio_to_pytorch": rates["jaxaudit"] / rates["transformers"] if len(rates) > 1 else None,
+        "ratio_to_loop": None,
+        "examples_per_second": rates,
+        "replicas_per_second": {name: rate / each for name, rate in rates.items()},
+        "share_of_matrix_rate": rates["jaxaudit"] * flops / peak,
+        "compile_seconds": compile_seconds,
+    }
+
+
 def describe(result: dict) -> str:
     ours = result["examples_per_second"]["jaxaudit"]
     heading = (
@@ -79,7 +109,9 @@ def describe(result: dict) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", action="append", choices=[w.name for w in WORKLOADS])
+    workloads = {w.name: functools.partial(measure, w) for w in WORKLOADS}
+    workloads[language.NAME] = measure_language
+    parser.add_argument("--workload", action="append", choices=workloads)
     parser.add_argument("--repeats", type=int, default=3, help="timings for each median")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     options = parser.parse_args()
@@ -89,10 +121,9 @@ def main() -> None:
     text = sys.stderr if options.json else sys.stdout
     print(f"{machine}, {peak / 1e9:.0f} GFLOP/s in a large matrix product", file=text)
     results = []
-    for workload in WORKLOADS:
-        if not options.workload or workload.name in options.workload:
-            results.append(measure(workload, machine["cores"], peak, options.repeats))
-            print(describe(results[-1]), file=text, flush=True)
+    for name in options.workload or workloads:
+        results.append(workloads[name](machine["cores"], peak, options.repeats))
+        print(describe(results[-1]), file=text, flush=True)
     if options.json:
         print(json.dumps({"machine": machine, "matrix_flops": peak, "results": results}, indent=2))
 

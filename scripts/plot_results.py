@@ -10,10 +10,8 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 
-from jaxaudit import bounds
-from jaxaudit.attacks.predictors import PREDICTORS
-from jaxaudit.leaks import overlaps_by_r
-from jaxaudit.store import Folder
+from jaxaudit import bounds, research
+from jaxaudit.attacks import batchwise, count_overlaps
 
 BATCHES = {1: "uniform", 10: "batches-of-10", 50: "batches-of-50", 100: "six-batches"}
 CONVEX = ("convex-output", "convex-output-logistic", "convex-newton", "convex-newton-logistic")
@@ -61,15 +59,12 @@ def certified(home: Path, left: plt.Axes, right: plt.Axes) -> None:
 def guesses(home: Path, left: plt.Axes, right: plt.Axes) -> None:
     """Every r on the same evaluation runs: each point is valid alone, and their maximum is not."""
     for size, name in BATCHES.items():
-        folder = Folder.open(home / name)
-        runs = folder.manifest.runs
-        found = folder.read("ascent", runs.all())
-        known, new = np.split(found.scores[:, -1], [runs.calibration])
-        signs, secrets = np.split(found.signs, [runs.calibration])
-        # Ten evaluation runs throughout, as in the paper.
-        weights = PREDICTORS["batchwise"](known, signs, new[:10]).new
+        stored = research.load_scores(home / name, "ascent")
+        known, new = np.split(stored.scores.astype(float), [stored.calibration])
+        signs, secrets = np.split(stored.signs, [stored.calibration])
         rs = tuple(count // size for count in GUESSED if count % (2 * size) == 0)
-        overlaps = overlaps_by_r(weights, secrets[:10], rs)
+        # Ten evaluation runs throughout, as in the paper.
+        overlaps = count_overlaps(batchwise(known, signs, new[:10]), secrets[:10], rs)
         for axes, bound in ((left, bounds.chernoff), (right, bounds.direct)):
             values = {r * size: bound(overlaps[r], m=signs.shape[1], r=r) for r in rs}
             print(f"B = {size}, {bound.__name__}:", {k: round(v, 2) for k, v in values.items()})
