@@ -26,14 +26,14 @@ def run_digits(runs: int, home: Path) -> tuple[float, float]:
 
 
 def time_analysis(m: int = 4500, runs: int = 500) -> float:
-    """Seconds from scores to bounds, with every choice."""
-    from jaxaudit.leaks import bound_leak
+    """Seconds from scores to the report, with every choice, bound and diagnostic."""
+    from jaxaudit import analyze
 
     rng = np.random.default_rng(0)
     signs = rng.permuted(np.tile(np.int8([1, -1]), (2 * runs, m // 2)), axis=1)
     scores = np.float32(0.3 * signs + rng.normal(size=signs.shape))
     began = time.perf_counter()
-    bound_leak(scores, signs, calibration=runs, delta=0.0, confidence=0.95)
+    analyze((scores, signs), calibration_runs=runs)
     return time.perf_counter() - began
 
 

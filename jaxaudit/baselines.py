@@ -64,6 +64,6 @@ def paper_overlaps(
     known = held_out(ATTACKS[attack], scores[:calibration], signs[:calibration])
     new = in_turn(ATTACKS[attack], scores, signs, calibration, refit=False)
     return (
-        count_overlaps(known.weights, signs[:calibration], rs),
+        count_overlaps(known.weights, signs[: len(known.weights)], rs),
         count_overlaps(new.weights, signs[calibration:], rs),
     )

@@ -1,5 +1,6 @@
 """Scores to one p-value a run, and those to a bound. Calibration runs make every choice."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,6 @@ from jaxaudit.errors import InputError, check_choice
 
 # Of the error rate, where the number of runs may depend on what they show.
 ANYTIME_SHARE = 0.2
-_MOST_HELD_OUT = 256  # Runs whose exact p-values choose the test.
 
 
 @dataclass(frozen=True)
@@ -95,18 +95,16 @@ def find_leak(
         name, scale, known = choose_attack(scores[:calibration], known_signs, attack)
         function, scaled = ATTACKS[name], rescale(scale, scores, calibration)
     new = in_turn(function, scaled, signs, calibration, refit=attack not in paper.NAMES)
-    sample = slice(_MOST_HELD_OUT)
-    known = Guesses(
-        known.weights[sample], None if known.likelihoods is None else known.likelihoods[sample]
-    )
-    return Leak(name, scale, join(known, known_signs[sample]), join(new, secrets), new.weights)
+    return Leak(name, scale, join(known, known_signs), join(new, secrets), new.weights)
 
 
 def choose_attack(scores: np.ndarray, signs: np.ndarray, attack: str) -> tuple[str, str, Guesses]:
     """The attack and the scale that do best on calibration runs, and their held-out guesses."""
 
+    scaled = functools.lru_cache(1)(lambda scale: rescale(scale, scores, len(scores)))
+
     def attempt(name: str, scale: str) -> tuple[str, str, Guesses]:
-        return name, scale, held_out(ATTACKS[name], rescale(scale, scores, len(scores)), signs)
+        return name, scale, held_out(ATTACKS[name], scaled(scale), signs)
 
     def weakness(option: tuple[str, str, Guesses]) -> float:
         return float(join(option[2], signs, rough=True).mean())
@@ -119,6 +117,7 @@ def choose_attack(scores: np.ndarray, signs: np.ndarray, attack: str) -> tuple[s
 
 def join(guesses: Guesses, signs: np.ndarray, *, rough: bool = False) -> np.ndarray:
     """ln p of each run's guess. For the headline, this is the one place where they meet secrets."""
+    signs = signs[: len(guesses.weights)]
     if guesses.likelihoods is not None:
         return listed_log_p_values(guesses.likelihoods, signs)
     return bounds.soft_log_p_values(guesses.weights, signs, rough=rough)

@@ -34,6 +34,7 @@ class Several(pydantic.BaseModel, frozen=True, extra="forbid"):
                 "undo the change or use another folder"
             )
         if not Folder.exists(path):
+            Folder.check_unused(path)
             self.write(path)
 
     def write(self, path: Path) -> None:

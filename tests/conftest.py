@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from pathlib import Path
 
 import jax
 import pytest
@@ -22,6 +23,8 @@ def _quick(tmp_path_factory):
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     with pytest.MonkeyPatch.context() as patch:
+        models = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache")).expanduser() / "huggingface"
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(models)))  # Downloads are kept.
         patch.setenv("XDG_CACHE_HOME", str(home))
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         patch.setenv("JAX_NUM_CPU_DEVICES", "8")

@@ -11,6 +11,7 @@ from jaxaudit.bounds import candidates
 from jaxaudit.errors import InputError
 
 FOLDS = 8
+_ENOUGH, _MOST = 128, 1024  # Held-out runs.
 # An attack is fitted again each time that the runs before it have grown by this factor.
 _GROWTH = 1.2
 
@@ -29,12 +30,15 @@ Attack = Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray | Guesses]
 
 
 def held_out(attack: Attack, scores: np.ndarray, signs: np.ndarray) -> Guesses:
-    """Guesses each run by a fit that left it out."""
+    """Guesses the first runs, enough to choose by, each with a fit that left it out."""
     # Few secrets are taken in turn, so runs that follow each other have different ones.
     folds = np.array_split(np.arange(len(signs)), min(FOLDS, len(signs)))
+    folds = [fold for fold in folds if fold[0] < _ENOUGH]
     return _joined(
         [
-            _call(attack, np.delete(scores, fold, 0), np.delete(signs, fold, 0), scores[fold])
+            _call(
+                attack, np.delete(scores, fold, 0), np.delete(signs, fold, 0), scores[fold[:_MOST]]
+            )
             for fold in folds
         ]
     )

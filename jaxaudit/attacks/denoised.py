@@ -6,6 +6,7 @@ A score moves with its run's luck, and with the presence of the examples that re
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from jaxaudit.attacks.moments import VARIANCE_FLOOR, by_side, moments
 from jaxaudit.attacks.shrunk import shrunk
@@ -63,12 +64,12 @@ def _from_neighbours(scores: _Standard) -> tuple[np.ndarray, np.ndarray]:
         # Influence is mutual, so the two directions measure much the same thing.
         mutual = (links + links.T) / 2
         error = np.linalg.norm(mutual) / (np.linalg.norm(links) + 1e-12) / np.sqrt(runs)
-        links = _GAIN * (mutual - mutual.clip(-_SIGNIFICANT * error, _SIGNIFICANT * error))
-        links /= 1 + np.abs(links).sum(0)  # Neighbours repeat each other.
-        known[:, block], new[:, block] = (
-            scores.known[:, block] @ links,
-            scores.new[:, block] @ links,
-        )
+        pairs = np.nonzero(np.abs(mutual) > _SIGNIFICANT * error)
+        strengths = _GAIN * (mutual[pairs] - np.sign(mutual[pairs]) * _SIGNIFICANT * error)
+        # Neighbours repeat each other.
+        strengths /= 1 + np.bincount(pairs[1], np.abs(strengths))[pairs[1]]
+        kept = sparse.csc_array((strengths, pairs), mutual.shape)
+        known[:, block], new[:, block] = scores.known[:, block] @ kept, scores.new[:, block] @ kept
     return known, new
 
 

@@ -44,7 +44,8 @@ def _rank(scores: np.ndarray, sample: np.ndarray) -> np.ndarray:
     # Even places lie between two values, and odd ones on a value, at the middle of its ties.
     ranks = np.insert(below, np.arange(1, len(below)), 0).astype(float)
     ranks[1::2] = below[:-1] + counts / 2
-    places = np.searchsorted(values, scores)
+    order, places = scores.argsort(None), np.empty(scores.shape, int)
+    places.flat[order] = np.searchsorted(values, scores.flat[order])  # In order, it is far faster.
     is_tie = values[np.minimum(places, len(values) - 1)] == scores
     return special.ndtri((ranks + 0.5) / (len(sample) + 1))[2 * places + is_tie]
 

@@ -114,13 +114,17 @@ def _correction(
     turns = np.exp(2j * np.pi / period * np.arange(period))
     # |1 - q + q·e^(ix)| ≤ exp(-q(1 - q)(1 - cos x)), which shows most terms to be tiny.
     overall = fft.rfft(np.bincount(levels % len(window), variances, len(window))).conj()
-    sizes = np.exp(np.outer(overall, turns).real - variances.sum())
-    rows, columns = np.nonzero(sizes > _NEGLIGIBLE)
+    peaks = np.exp(np.abs(overall) - variances.sum())
+    near = np.flatnonzero(peaks > _NEGLIGIBLE)
+    sizes = np.exp(np.outer(overall[near], turns).real - variances.sum())
+    places, columns = np.nonzero(sizes > _NEGLIGIBLE)
+    rows, left_out = near[places], period * peaks
+    left_out[near] = np.where(sizes > _NEGLIGIBLE, 0, sizes).sum(1)
     waves = np.exp(2j * np.pi / len(window) * np.arange(len(window)))
     phases = waves[np.outer(rows, levels) % len(window)] * turns[columns, None]
     terms = ((1 - heads + heads * phases) ** counts).prod(1)
     inside = (terms * turns[-k * columns % period] * spectrum[rows]).sum().real
-    skipped = np.abs(spectrum) @ np.where(sizes > _NEGLIGIBLE, 0, sizes).sum(1)
+    skipped = np.abs(spectrum) @ left_out
 
     above = _tail(levels, counts, heads, window[-1] + 1) * math.exp(
         -tilt * max(0, window[-1] - total)

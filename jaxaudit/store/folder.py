@@ -21,7 +21,8 @@ from jaxaudit.store.locks import Shard
 from jaxaudit.store.manifest import Look, Manifest, Stored
 from jaxaudit.store.snapshots import CHECKPOINTS, TRAINED, list_checkpoints
 
-_MANIFEST, _SPLIT, _REPORT, _SCORES = manifest.NAME, "split.npz", "report.json", "scores"
+_MANIFEST, _SPLIT, _SCORES = manifest.NAME, "split.npz", "scores"
+_REPORTS = ("report.json", "report.html", "report.csv", "figures")
 
 
 Own = TypeVar("Own", bound=Stored, default=Manifest)
@@ -70,6 +71,16 @@ class Folder(Generic[Own]):
         for part in (path, *path.parents):
             if part.exists() and not part.is_dir():
                 raise InputError(f"{part} is a file; give a folder for the audit")
+
+    @staticmethod
+    def check_unused(path: Path) -> None:
+        """For a folder without a manifest: refuses one with files that an audit would replace."""
+        for name in (_SPLIT, _SCORES, *_REPORTS):
+            if (path / name).exists():
+                raise InputError(
+                    f"{path} has {name} but no {_MANIFEST}; "
+                    "restore the manifest or use another folder"
+                )
 
     def changed(self, **changes: Any) -> "Folder[Own]":
         """The same folder, read as if its manifest had these `changes`."""
@@ -168,9 +179,5 @@ def _updated(path: Path, request: Own) -> Own:
             if stored.manifest.protocol != "program" or stored.stored_runs(name)
         }
         return manifest.merge(stored.manifest.changed(methods=kept), request, path)
-    for name in (_SPLIT, _REPORT, _SCORES):
-        if (path / name).exists():
-            raise InputError(
-                f"{path} has {name} but no {_MANIFEST}; restore the manifest or use another folder"
-            )
+    Folder.check_unused(path)
     return request
