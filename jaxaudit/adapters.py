@@ -55,9 +55,8 @@ class Told(nnx.Module):
         self.module, self.deterministic, self.rngs = module, False, rngs.params.fork()
 
     def __call__(self, x: jax.Array) -> Any:
-        names = _parameters(self.module)
-        rngs = {"rngs": nnx.Rngs(self.rngs())} if "rngs" in names else {}
-        return self.module(x, **_mode(names, not self.deterministic), **rngs)
+        rngs = {"rngs": nnx.Rngs(self.rngs())} if _needs_rngs(self.module) else {}
+        return self.module(x, **_mode(_parameters(self.module), not self.deterministic), **rngs)
 
 
 def as_builder(model: Any) -> Builder:
@@ -86,13 +85,18 @@ def as_builder(model: Any) -> Builder:
 def _told_if_asked(module: Any, rngs: nnx.Rngs) -> nnx.Module:
     if not isinstance(module, nnx.Module):
         raise InputError(f"it builds a {type(module).__name__}; build an NNX module")
-    parameters = inspect.signature(module).parameters
-    # `nnx.Sequential` may be given rngs, and needs them only for dropout that has none.
-    needs_rngs = "rngs" in parameters and (
-        parameters["rngs"].default is inspect.Parameter.empty
-        or any(isinstance(x, nnx.Dropout) and x.rngs is None for _, x in nnx.iter_graph(module))
+    return (
+        Told(module, rngs) if _needs_rngs(module) or {*_MODES} & {*_parameters(module)} else module
     )
-    return Told(module, rngs) if needs_rngs or _MODES.keys() & parameters.keys() else module
+
+
+def _needs_rngs(module: nnx.Module) -> bool:
+    """`nnx.Sequential` may be given rngs, and needs them only for dropout that has none."""
+    own = inspect.signature(module).parameters.get("rngs")
+    if own and own.default is own.empty:
+        return True
+    layers = [layer for _, layer in nnx.iter_graph(module) if isinstance(layer, nnx.Dropout)]
+    return bool(own or isinstance(module, nnx.Sequential)) and any(x.rngs is None for x in layers)
 
 
 def _of_linen(module: linen.Module) -> Builder:
