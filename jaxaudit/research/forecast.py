@@ -14,6 +14,8 @@ from jaxaudit import bounds
 from jaxaudit.attacks.attack import FOLDS, fitted_sizes
 from jaxaudit.bounds.chance import log_secret_count
 
+# With fewer, many scores lack runs on one side, which would pass for slow learning.
+LEAST_RUNS = 8
 _LAGS = np.geomspace(0.5, 500, 60)
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
@@ -28,7 +30,8 @@ class Learning:
     @classmethod
     def fit(cls, m: int, sizes: np.ndarray, log_p: np.ndarray) -> "Learning":
         """From runs' `log_p`, each by an attack that learned from `sizes` runs."""
-        z = -special.ndtri_exp(np.minimum(log_p, -0.01))
+        is_fitted = sizes >= LEAST_RUNS
+        sizes, z = sizes[is_fitted], -special.ndtri_exp(np.minimum(log_p[is_fitted], -0.01))
         shapes = np.sqrt(sizes / (sizes + _LAGS[:, None]))
         limits = shapes @ z / (shapes**2).sum(1)
         misses = z - limits[:, None] * shapes

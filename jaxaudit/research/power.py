@@ -14,12 +14,11 @@ from jaxaudit.attacks.attack import fitted_sizes
 from jaxaudit.errors import InputError, check_amount, check_count, check_delta
 from jaxaudit.leaks import Leak, Reading, find_leak
 from jaxaudit.report.power import Estimate, Need, Point, Power
-from jaxaudit.research.forecast import Learning
+from jaxaudit.research.forecast import LEAST_RUNS, Learning
 from jaxaudit.research.stored import Scores, load_scores
 from jaxaudit.runs import MAX_RUNS
 
 _SHUFFLES, _RESAMPLES = 6, 5
-_LEAST_RUNS = 8
 _MOST_SIZES = 5
 _CALIBRATION_SHARES = (0.1, 0.2, 0.35, 0.5, 0.7)
 _TOTALS = np.unique(np.geomspace(16, 100_000, 64).round().astype(int)).tolist()
@@ -47,11 +46,11 @@ def estimate_power(
     count, m = stored.signs.shape
     budget = 4 * count if budget is None else budget
     check_delta(stored.delta)
-    check_count("the budget", budget, 2 * _LEAST_RUNS, MAX_RUNS)
+    check_count("the budget", budget, 2 * LEAST_RUNS, MAX_RUNS)
     check_amount("the claim", claim or 0)
-    if min(stored.calibration, count - stored.calibration) < _LEAST_RUNS:
+    if min(stored.calibration, count - stored.calibration) < LEAST_RUNS:
         raise InputError(
-            f"a pilot needs {_LEAST_RUNS} calibration and {_LEAST_RUNS} evaluation runs; run more"
+            f"a pilot needs {LEAST_RUNS} calibration and {LEAST_RUNS} evaluation runs; run more"
         )
 
     rng = np.random.default_rng(0)
@@ -82,7 +81,7 @@ def estimate_power(
 
 
 def _halvings(count: int) -> list[int]:
-    return [count >> shift for shift in range(_MOST_SIZES) if count >> shift >= _LEAST_RUNS // 2]
+    return [count >> shift for shift in range(_MOST_SIZES) if count >> shift >= LEAST_RUNS // 2]
 
 
 def _smaller_audits(
@@ -127,7 +126,7 @@ def _summary(found: Sequence[Sequence[float]]) -> Estimate:
 
 
 def _divided(total: int, share: float) -> tuple[int, int]:
-    calibration = min(total - 1, max(_LEAST_RUNS, round(share * total)))
+    calibration = min(total - 1, max(LEAST_RUNS, round(share * total)))
     return calibration, total - calibration
 
 
