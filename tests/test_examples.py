@@ -14,7 +14,7 @@ def test_it_finds_the_leak_in_a_useful_model(name, tmp_path, monkeypatch):
     if name == "pytorch":
         pytest.importorskip("torch")
     monkeypatch.chdir(tmp_path)
-    report = runpy.run_path(EXAMPLES / f"{name}.py")["report"]
+    report = runpy.run_path(f"{EXAMPLES / name}.py")["report"]
     assert report["none"].epsilon > 5 > 1 > report["retrain"].epsilon
     assert all(result.utility["test"] > 0.85 for result in report.results)
 
@@ -27,7 +27,7 @@ def test_scikit_learn_answers_a_challenge_by_the_commands_in_its_docstring(jaxau
         if line.startswith("jaxaudit ")
     )
     assert jaxaudit(*challenge)[0] == 0
-    runpy.run_path(path)
+    runpy.run_path(str(path))
     assert jaxaudit(*analyze)[0] == 0
     report = ja.load_report(analyze[-1])
     assert report["one more epoch"].epsilon > 5 > 1 > report["retrain"].epsilon

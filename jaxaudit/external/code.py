@@ -41,6 +41,8 @@ def _parts(value: Any, home: str | None, seen: dict[int, Any]) -> Iterator[str]:
 
 
 def _contents(value: Any, home: str | None) -> list[Any]:
+    if inspect.ismodule(value):
+        return []
     if isinstance(value, tuple | list):
         return [*value]
     if isinstance(value, Mapping):
@@ -57,7 +59,7 @@ def _contents(value: Any, home: str | None) -> list[Any]:
         with contextlib.suppress(TypeError, RuntimeError):  # It is on a GPU, or has a gradient.
             return [joblib.hash(np.asarray(value))]
     value = inspect.unwrap(value) if callable(value) else value
-    is_own = getattr(value, "__module__", None) == home
+    is_own = getattr(value, "__module__", "") == home
     if inspect.isfunction(value) and is_own:
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *_named(value)]
     if inspect.isclass(value) and is_own:

@@ -24,7 +24,8 @@ def load(tmp_path):
 
 @pytest.mark.parametrize("name", ready_names())
 def test_ready_recipes_take_overrides(name):
-    recipe = load_recipe(name, {"seed": 7, "runs.calibration": 5, "runs.evaluation": 6})
+    path = {"data.path": "records.jsonl"} if "minority" in name else {}
+    recipe = load_recipe(name, path | {"seed": 7, "runs.calibration": 5, "runs.evaluation": 6})
     assert (recipe.seed, recipe.runs) == (7, Runs(5, 6))
 
 

@@ -39,7 +39,8 @@ def test_smaller_audits_of_the_stored_runs_show_less(pilot):
     first, *_, last = pilot.sizes
     assert (last.calibration, last.evaluation) == (20, 20)
     assert first.epsilon.typical < last.epsilon.typical
-    assert last.epsilon.low < real_bound(20, 20) < last.epsilon.high
+    own = research.default(*scores(40, 0), calibration=20)
+    assert last.epsilon.typical == pytest.approx(own, rel=0.3)
     assert pilot.guesses[2].typical < pilot.guesses[32].typical
 
 
