@@ -101,7 +101,8 @@ def audit(
         stops_early=bool(claim and stop_early and own == Shard()),
         recipe=None if recipe is None else dict(recipe),
     )
-    with Folder.writing(Path(out), request, game.parts(), own) as folder:
+    split = game.parts() | ({} if data.ids is None else {"ids": data.ids[game.pool]})
+    with Folder.writing(Path(out), request, split, own) as folder:
         hosts.check_shared(folder, part)
         stop = EarlyStop(folder, [*every_method]) if request.stops_early else None
         runner = Runner(folder, game, share(task, data, game), stages, compute, shown, own, stop)

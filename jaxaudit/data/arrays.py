@@ -57,6 +57,7 @@ class Data:
     classes: int | None = None  # Where the labels may not show them all.
     pool: np.ndarray | None = None  # Rows [m, batch size], where the data fixes its forget batches.
     pool_name: str | None = None  # What a report calls them.
+    ids: np.ndarray | None = None  # What it calls each example, if not by its row.
     scored_every: int = 1  # Within a batch, where neighbouring rows overlap.
 
     def count_classes(self) -> int:

@@ -64,6 +64,7 @@ class Text(NamedTuple):
     """A record as a model sees it, perhaps with another identifier."""
 
     text: str
+    number: int  # The record's place among those given, from 0.
     group: int
     focus: int  # The place of its rarest identifier, which a cut must keep.
     value: str | None  # That identifier.
@@ -74,6 +75,7 @@ class Corpus:
     """Distinct records, with their groups and identifiers."""
 
     texts: Sequence[str] = field(repr=False)
+    numbers: Sequence[int] = field(repr=False)
     groups: np.ndarray  # [records]
     mentions: Sequence[list[Mention]] = field(repr=False)
     counts: Counter[str] = field(repr=False)  # The records that have each value.
@@ -82,19 +84,18 @@ class Corpus:
     @classmethod
     def of(cls, records: Sequence[Record], find: Finder) -> "Corpus":
         # A copy could end up on the other side of a split.
-        kept: dict[str, Record] = {}
-        for record in records:
+        kept: dict[str, int] = {}
+        for number, record in enumerate(records):
             if len(record.text) >= SHORTEST_TEXT:
-                kept.setdefault(" ".join(record.text.split()), record)
-        numbers: dict[int | str, int] = defaultdict(itertools.count().__next__)
-        distinct = [*kept.values()]
-        groups = [
-            numbers[place if r.group is None else r.group] for place, r in enumerate(distinct)
-        ]
+                kept.setdefault(" ".join(record.text.split()), number)
+        codes: dict[int | str, int] = defaultdict(itertools.count().__next__)
+        distinct = [records[number] for number in kept.values()]
+        groups = [codes[place if r.group is None else r.group] for place, r in enumerate(distinct)]
         mentions = [find(record) for record in distinct]
         counts = Counter(value for found in mentions for value in sorted({m.value for m in found}))
         return cls(
             [r.text for r in distinct],
+            [*kept.values()],
             np.array(groups, int),
             mentions,
             counts,
@@ -110,7 +111,13 @@ class Corpus:
     def as_is(self, row: int) -> Text:
         mention = self.rarest(row)
         focus = mention.span[0] if mention and mention.span else 0
-        return Text(self.texts[row], int(self.groups[row]), focus, mention and mention.value)
+        return Text(
+            self.texts[row],
+            self.numbers[row],
+            int(self.groups[row]),
+            focus,
+            mention and mention.value,
+        )
 
     def with_value(self, row: int, value: str) -> Text:
         """The record with `value` in the place of each of its identifiers."""
@@ -125,7 +132,7 @@ class Corpus:
         # Cut around the same place as the plain record, or the two might share no text.
         before = sum(start < self.as_is(row).focus for start in starts)
         focus = len(value.join(pieces[: before + 1]))
-        return Text(value.join(pieces), int(self.groups[row]), focus, value)
+        return self.as_is(row)._replace(text=value.join(pieces), focus=focus, value=value)
 
 
 @dataclass(frozen=True)

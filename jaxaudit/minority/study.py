@@ -182,7 +182,7 @@ class Material:
         rows = np.arange(len(texts), dtype=np.int32)
         first, middle, last = np.split(rows, [len(keep), len(texts) - len(test)])
         return Table(
-            data=Data(encoded.examples, len(test)),
+            data=Data(encoded.examples, len(test), ids=np.array([text.number for text in texts])),
             keep=first,
             test=last,
             drawn=middle.reshape(len(draws), -1),

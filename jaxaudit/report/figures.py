@@ -32,10 +32,13 @@ def epsilon(report: Report) -> Figure:
     figure, axes = canvas(1.0 + 0.27 * len(results))
     places, values = np.arange(len(results)), [result.epsilon for result in results]
     colours = [_CONTROL_COLOURS.get(result.method, COLOURS[0]) for result in results]
-    bars = axes.barh(places, values, 0.6, color=colours)
-    axes.bar_label(
-        bars, [rounded_down(r.epsilon) + " (collapsed)" * r.collapsed for r in results], padding=3
+    axes.barh(places, values, 0.6, color=colours)
+    beside = axes.secondary_yaxis("right")  # At a bar's end, a figure would cross the marks.
+    beside.set_ticks(
+        places, [rounded_down(r.epsilon) + " (collapsed)" * r.collapsed for r in results]
     )
+    beside.tick_params(length=0)
+    beside.spines["right"].set_visible(False)
 
     def mark(marker: str, colour: str, at: list[float]) -> object:
         return axes.plot(at, places, marker, color=colour, markersize=9, markeredgewidth=2)[0]
@@ -51,7 +54,7 @@ def epsilon(report: Report) -> Figure:
     # Linear up to 1 and logarithmic beyond, so that both 0 and a far ceiling show.
     axes.set_xscale("symlog", linthresh=1, linscale=0.5)
     axes.xaxis.set_major_formatter("{x:g}")
-    axes.set(xlabel="lower bound on ε", xlim=(0, 3 * np.nanmax([1, claim, *ceilings, *claimed])))
+    axes.set(xlabel="lower bound on ε", xlim=(0, 1.3 * np.nanmax([1, claim, *ceilings, *claimed])))
     axes.set_yticks(places, [drawing.shortened(result.method) for result in results])
     axes.invert_yaxis()
     legend(figure, entries)

@@ -90,7 +90,8 @@ class Folder(Generic[Own]):
         """The ids [m, batch size] of the examples in each forget batch."""
         try:
             with (self.path / _SPLIT).open("rb") as raw:
-                return np.lib.npyio.NpzFile(raw, allow_pickle=False)["pool"]
+                split = np.lib.npyio.NpzFile(raw, allow_pickle=False)
+                return split["ids" if "ids" in split else "pool"]
         except (ValueError, KeyError, EOFError, OSError, zipfile.BadZipFile) as error:
             raise InputError(
                 f"{self.path / _SPLIT} is damaged ({first_line(error)}); "

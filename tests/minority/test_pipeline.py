@@ -197,6 +197,8 @@ def test_the_epsilon_audit_takes_the_worst_design_at_a_shared_error_rate(
     assert [(part.confidence, part.pool, part.batches) for part in parts.values()] == [
         (0.975, name, 16) for name in parts
     ]
+    (exposed,) = parts["minority"]["none"].exposure.most_exposed[0].examples
+    assert letters.records()[exposed].text[-4:] < "2000"
     assert none["by_pool"] == {name: part["none"].epsilon for name, part in parts.items()}
     assert (status, none["epsilon"]) == (0, max(none["by_pool"].values()))
     assert none["epsilon"] > 3 > 1 > retrain["epsilon"]
