@@ -46,7 +46,7 @@ class Reading:
             m=self.leak.weights.shape[1],
             runs=self.planned,
             guarantee=guarantee,
-            confidence=self.fixed(confidence),
+            confidence=fixed_confidence(confidence, self.may_stop),
         )
 
     def bound(
@@ -55,16 +55,17 @@ class Reading:
         log_p = self.leak.log_p[: self.planned]
         padded = np.pad(log_p, (0, self.planned - len(log_p)))
         test = test or self.choose(guarantee, confidence)
-        fixed = test.bound(padded, guarantee, self.fixed(confidence))
+        fixed = test.bound(padded, guarantee, fixed_confidence(confidence, self.may_stop))
         return max(fixed, self.anytime(guarantee, confidence)) if self.may_stop else fixed
 
     def anytime(self, guarantee: bounds.Guarantee, confidence: float) -> float:
         own = 1 - ANYTIME_SHARE * (1 - confidence)
         return bounds.anytime_bound(self.leak.log_p, guarantee, own, self.leak.held_out)
 
-    def fixed(self, confidence: float) -> float:
-        """The confidence of the bound at the planned size."""
-        return 1 - (1 - ANYTIME_SHARE) * (1 - confidence) if self.may_stop else confidence
+
+def fixed_confidence(confidence: float, may_stop: bool) -> float:
+    """That of the bound at the planned size, once the anytime test has had its share."""
+    return 1 - (1 - ANYTIME_SHARE) * (1 - confidence) if may_stop else confidence
 
 
 def bound_leak(

@@ -60,7 +60,7 @@ def plan(
     ready, stages = prepare(
         task, data, game, methods, controls=controls, compute=compute, pilot=skip_pilot
     )
-    total = runs.calibration + runs.evaluation
+    total = runs.total
     repeats = {stage: total for method in stages.values() for stage in method}
     repeats |= {s.train: min(total, candidates.count(m)) for s in stages.values() if s.by_secret}
     began = time.perf_counter()

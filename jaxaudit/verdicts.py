@@ -10,7 +10,7 @@ from jaxaudit import bounds
 from jaxaudit.bounds.chance import log_secret_count
 from jaxaudit.claims import Claim, Finding, Verdict, decide, on_trial
 from jaxaudit.errors import InputError
-from jaxaudit.leaks import ANYTIME_SHARE, Reading, find_leak
+from jaxaudit.leaks import ANYTIME_SHARE, Reading, find_leak, fixed_confidence
 from jaxaudit.reference_leaks import find_reference_leak, reference_ceiling
 from jaxaudit.runs import Run, Runs
 from jaxaudit.store import Evidence, Folder
@@ -85,7 +85,7 @@ def judge_method(folder: Folder, method: str, current: Reading | None) -> Findin
 
 def judge(manifest: Manifest, findings: Sequence[Finding]) -> Verdict:
     claim, confidence = _terms(manifest)
-    fixed = 1 - (1 - ANYTIME_SHARE * manifest.may_grow) * (1 - confidence)
+    fixed = fixed_confidence(confidence, manifest.may_grow)
 
     def ceiling(m: int, runs: int) -> float:
         if manifest.protocol == "convex":

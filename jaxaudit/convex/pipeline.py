@@ -89,7 +89,7 @@ def plan(
     controls: bool = True,
 ) -> Plan:
     releases = _prepare(problem, methods, runs, seed, delta, confidence, controls)
-    total, halves = runs.calibration + runs.evaluation, (runs.evaluation // 2, runs.evaluation // 2)
+    total, halves = runs.total, (runs.evaluation // 2, runs.evaluation // 2)
 
     def prospect(name: str, release: Release) -> Prospect:
         own = audited_delta(release.certificate, delta)
@@ -131,7 +131,7 @@ def _prepare(
     check_seed("seed", seed)
     dimension = problem.retain.x.shape[1] + 1
     check_count("runs.calibration", runs.calibration, _MIN_CALIBRATION_PER_DIMENSION * dimension)
-    if (runs.calibration + runs.evaluation) * dimension > _MAX_NUMBERS:
+    if runs.total * dimension > _MAX_NUMBERS:
         raise InputError(f"the draws would hold over {_MAX_NUMBERS:,} numbers; ask for fewer runs")
     every_method = with_controls(methods, CONTROLS, controls)
     return {name: method(problem) for name, method in every_method.items()}

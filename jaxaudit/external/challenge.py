@@ -51,7 +51,7 @@ def set_up(examples: int, pool: Pool, runs: Runs, seed: int) -> Game:
     check_count("examples", examples, 4, MAX_DATA_SET)
     if pool.kind != "uniform":
         raise InputError(f"a pool of kind {pool.kind!r} needs the data; give its rows as pool.rows")
-    total = runs.calibration + runs.evaluation
+    total = runs.total
     check_size("the challenge", total, (pool.batches or 1) * pool.batch_size)
     nothing = np.broadcast_to(np.uint8(0), examples)
     game = divide(Data(Examples(nothing, nothing), 0), pool, seed)

@@ -37,7 +37,7 @@ def measure(
 
     def audit(number: int) -> float:
         rng = np.random.default_rng([seed, number])
-        signs = draw_secrets(rng, runs.calibration + runs.evaluation, mechanism.m)
+        signs = draw_secrets(rng, runs.total, mechanism.m)
         scores = np.asarray(mechanism.release(rng, signs), np.float64).reshape(*signs.shape, -1)
         return auditor(
             scores,
