@@ -14,7 +14,7 @@ import numpy as np
 from jaxaudit import bounds, gaussian, research
 from jaxaudit.attacks import ATTACKS, count_overlaps
 from jaxaudit.attacks.scales import rescale
-from jaxaudit.leaks import Leak, Reading, find_leak
+from jaxaudit.leaks.scores import Leak, Reading, find_leak
 from jaxaudit.runs import Runs
 from jaxaudit.store import Folder
 

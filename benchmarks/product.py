@@ -7,7 +7,8 @@ import optax
 from workloads import LEARNING_RATE, Contender, Workload
 
 import jaxaudit as ja
-from jaxaudit import engine, stages
+from jaxaudit import engine
+from jaxaudit.auditing import stages
 from jaxaudit.data import from_arrays
 from jaxaudit.game import deal, divide
 from jaxaudit.runs import Run

@@ -11,10 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxaudit.bounds import candidates
-from jaxaudit.bounds.checks import MAX_BATCHES
+from jaxaudit.bounds.checks import MAX_BATCHES, MAX_RUNS
 from jaxaudit.data import Data
 from jaxaudit.errors import InputError, check_choice, check_count, check_seed
-from jaxaudit.runs import MAX_RUNS, SECRETS, Run
+from jaxaudit.runs import SECRETS, Run
 
 DEFAULT_BATCHES = 400
 KINDS = ("uniform", "adversarial", "roles", "mislabelled", "vulnerable")

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jaxaudit.bounds.checks import MAX_RUNS
 from jaxaudit.errors import check_count
 
 PHASES = ("calibration", "evaluation")
 # Not runs of the audit: the one training of each possible secret, where runs share it.
 SECRETS = len(PHASES)
-MAX_RUNS = 1_000_000
 # The attack needs two runs on each side of a batch to learn anything about it.
 MIN_CALIBRATION = 4
 

@@ -141,7 +141,7 @@ def report(
 
     Example: jaxaudit report runs/digits --claim 5 --delta 1e-5
     """
-    from jaxaudit.analysis import load_report
+    from jaxaudit.analysis.reports import load_report
     from jaxaudit.store.manifest import protocol_of
 
     claim = _claim(epsilon, one_sided)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxaudit import bounds
-from jaxaudit.analysis import conclude
+from jaxaudit.analysis.reports import conclude
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.certificate import audited_delta
 from jaxaudit.claims import Claim, as_claim, on_trial
@@ -21,8 +21,8 @@ from jaxaudit.convex.methods import CONTROLS, Method, Problem, Release
 from jaxaudit.data import from_arrays
 from jaxaudit.errors import InputError, check_count, check_seed
 from jaxaudit.game import run_key
+from jaxaudit.leaks.references import find_reference_leak, reference_ceiling
 from jaxaudit.names import with_controls
-from jaxaudit.reference_leaks import find_reference_leak, reference_ceiling
 from jaxaudit.report import Plan, Prospect, Report
 from jaxaudit.runs import Run, Runs
 from jaxaudit.store import Evidence, Folder, Manifest, Shard, files

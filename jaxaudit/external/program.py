@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxaudit.analysis import conclude
+from jaxaudit.analysis.reports import conclude
+from jaxaudit.analysis.verdicts import EarlyStop
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.claims import Claim, as_claim, on_trial
 from jaxaudit.errors import InputError, first_line
@@ -16,14 +17,13 @@ from jaxaudit.external.challenge import Assignment, assign, set_up
 from jaxaudit.external.code import fingerprint
 from jaxaudit.external.scores import UTILITY, as_evidence
 from jaxaudit.game import Pool
-from jaxaudit.leaks import eligible
+from jaxaudit.leaks.scores import eligible
 from jaxaudit.names import with_controls
 from jaxaudit.progress import Progress
 from jaxaudit.report import Report
 from jaxaudit.runs import Runs
 from jaxaudit.store import Folder, Manifest, Shard
 from jaxaudit.store.manifest import Entry, Identity, Sizes, library_versions
-from jaxaudit.verdicts import EarlyStop
 
 Program = Callable[[Assignment], Any]
 

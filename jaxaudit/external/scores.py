@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from jaxaudit.analysis import analyse, conclude
+from jaxaudit.analysis.reports import analyse, conclude
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.claims import Claim, as_claim, on_trial
 from jaxaudit.errors import InputError, check_count
 from jaxaudit.external import answers, npz
 from jaxaudit.external.secrets import check_models, check_secrets
 from jaxaudit.external.sheets import UNNAMED, Sheet
-from jaxaudit.leaks import eligible
+from jaxaudit.leaks.scores import eligible
 from jaxaudit.report import Report
 from jaxaudit.runs import MIN_CALIBRATION, Run, Runs, Setting
 from jaxaudit.store import Evidence, Folder, Manifest, Shard

@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from flax import nnx
 
 from jaxaudit.errors import InputError
-from jaxaudit.frozen import Frozen
 from jaxaudit.language.architecture import Architecture, Lora
+from jaxaudit.learning.frozen import Frozen
 
 _INITIAL_SPREAD = 0.02
 

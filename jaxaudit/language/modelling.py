@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxaudit.adapters import Builder
 from jaxaudit.errors import InputError
 from jaxaudit.language.architecture import Lora
 from jaxaudit.language.decoder import Decoder
 from jaxaudit.language.hub import Pretrained
-from jaxaudit.task import Task
+from jaxaudit.learning.adapters import Builder
+from jaxaudit.learning.task import Task
 
 _LEAST_VARIANCE = 1e-6
 

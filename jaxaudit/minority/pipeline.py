@@ -10,26 +10,26 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxaudit import hosts, identity
+from jaxaudit.auditing import hosts, identity
+from jaxaudit.auditing.preparation import calibrate
+from jaxaudit.auditing.runner import Runner
+from jaxaudit.auditing.stages import Shared, Stages, gives_a_model, trace_stages, tuned
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.engine import Compute
 from jaxaudit.errors import InputError, check_count
+from jaxaudit.learning.task import Task
+from jaxaudit.learning.vetting import vetted
 from jaxaudit.minority import trials
 from jaxaudit.minority.analysis import analyse
 from jaxaudit.minority.manifest import MinorityManifest
 from jaxaudit.minority.study import Material, Study, Table
 from jaxaudit.names import with_controls
-from jaxaudit.preparation import calibrate
 from jaxaudit.progress import Progress
 from jaxaudit.report.minority import MinorityReport
-from jaxaudit.runner import Runner
 from jaxaudit.runs import Run
-from jaxaudit.stages import Shared, Stages, gives_a_model, trace_stages, tuned
 from jaxaudit.store import Folder, Shard, files
 from jaxaudit.store.manifest import Entry, Identity, Sizes, as_stored
-from jaxaudit.task import Task
 from jaxaudit.unlearning import CONTROLS, AnyMethod, Method
-from jaxaudit.vetting import vetted
 
 MAX_SEEDS = 1000
 

@@ -22,11 +22,11 @@ from jaxaudit.language import (
     tokens,
 )
 from jaxaudit.language.hub import DEFAULT_MODEL
+from jaxaudit.learning.task import Task
 from jaxaudit.minority import designs
 from jaxaudit.minority.designs import Corpus, Design, Text
 from jaxaudit.minority.identifiers import Identifier, finder
 from jaxaudit.minority.records import Record
-from jaxaudit.task import Task
 
 MAX_TOKENS = 2**31  # In all the records that are used.
 _CANARY_TOKENS = 8  # That another value may add to a text.

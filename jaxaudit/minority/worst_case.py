@@ -5,12 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxaudit import pipeline
+from jaxaudit.analysis.several import Several
+from jaxaudit.auditing import pipeline
 from jaxaudit.bounds.checks import MAX_BATCHES, check_levels
 from jaxaudit.errors import check_count
 from jaxaudit.minority.study import Material, Study
 from jaxaudit.report import Report
-from jaxaudit.several import Several
 
 
 def audit(

@@ -4,13 +4,14 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from jaxaudit import convex, hosts, minority, planning, unlearning
+from jaxaudit import convex, minority, unlearning
+from jaxaudit.auditing import hosts, planning
+from jaxaudit.auditing.pipeline import audit
 from jaxaudit.claims import Claim
 from jaxaudit.data import Data, tfds
 from jaxaudit.data.text import FORGET_SHARE
 from jaxaudit.errors import InputError
 from jaxaudit.game import DEFAULT_BATCHES, Pool
-from jaxaudit.pipeline import audit
 from jaxaudit.recipes.convex import ConvexRecipe
 from jaxaudit.recipes.imports import importing_from
 from jaxaudit.recipes.loading import AnyRecipe, load_recipe

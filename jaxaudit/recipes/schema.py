@@ -16,12 +16,12 @@ from jaxaudit.data import Data, Reduction, Windows, by_roles, in_windows, standa
 from jaxaudit.engine import Compute
 from jaxaudit.errors import InputError, check_seed
 from jaxaudit.game import DEFAULT_BATCHES, Pool
-from jaxaudit.optimizers import Optimizer
+from jaxaudit.learning.optimizers import Optimizer
+from jaxaudit.learning.task import Task, classifier, regressor
 from jaxaudit.recipes import imports
 from jaxaudit.recipes.sections import Common, Own, Reference, Section, by_kind
 from jaxaudit.recipes.sources import Source, load_own
 from jaxaudit.runs import Runs
-from jaxaudit.task import Task, classifier, regressor
 
 RULE = {field.name for field in fields(Optimizer)}
 

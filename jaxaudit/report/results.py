@@ -5,10 +5,10 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from jaxaudit.baselines import Baselines
 from jaxaudit.certificate import Certificate
 from jaxaudit.claims import Verdict
-from jaxaudit.exposure import Exposure
+from jaxaudit.leaks.baselines import Baselines
+from jaxaudit.leaks.exposure import Exposure
 from jaxaudit.runs import Runs, Setting
 from jaxaudit.store import files
 from jaxaudit.utility import Utility

@@ -9,9 +9,9 @@ import numpy as np
 
 from jaxaudit import bounds
 from jaxaudit.attacks import Attack
-from jaxaudit.baselines import paper_overlaps
 from jaxaudit.errors import InputError
-from jaxaudit.leaks import bound_leak, find_leak
+from jaxaudit.leaks.baselines import paper_overlaps
+from jaxaudit.leaks.scores import bound_leak, find_leak
 
 
 class Auditor(Protocol):

@@ -12,7 +12,7 @@ from jaxaudit import bounds
 from jaxaudit.attacks import count_overlaps
 from jaxaudit.attacks.attack import fitted_sizes
 from jaxaudit.errors import InputError, check_amount, check_count, check_delta
-from jaxaudit.leaks import Leak, Reading, find_leak
+from jaxaudit.leaks.scores import Leak, Reading, find_leak
 from jaxaudit.report.power import Estimate, Need, Point, Power
 from jaxaudit.research.forecast import LEAST_RUNS, Learning
 from jaxaudit.research.stored import Scores, load_scores

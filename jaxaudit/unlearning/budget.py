@@ -10,11 +10,11 @@ from flax import nnx
 
 from jaxaudit.data import Subset
 from jaxaudit.errors import InputError, check_amount, check_count, check_positive
-from jaxaudit.job import Job
-from jaxaudit.objective import measure
-from jaxaudit.optimizers import Optimizer
-from jaxaudit.stopping import Until
-from jaxaudit.training import fit
+from jaxaudit.learning.job import Job
+from jaxaudit.learning.objective import measure
+from jaxaudit.learning.optimizers import Optimizer
+from jaxaudit.learning.stopping import Until
+from jaxaudit.learning.training import fit
 from jaxaudit.unlearning.method import Diagnostics
 
 

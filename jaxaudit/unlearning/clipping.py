@@ -17,12 +17,12 @@ from flax import nnx
 from jaxaudit import gaussian
 from jaxaudit.certificate import Certificate
 from jaxaudit.errors import InputError, check_amount, check_count, check_positive
-from jaxaudit.job import Job
-from jaxaudit.optimizers import Optimizer
-from jaxaudit.training import fit, steps_per_epoch
+from jaxaudit.learning.job import Job
+from jaxaudit.learning.optimizers import Optimizer
+from jaxaudit.learning.training import fit, steps_per_epoch
+from jaxaudit.learning.weights import add_noise, clip, map_weights
 from jaxaudit.unlearning.method import Diagnostics, Method
 from jaxaudit.unlearning.statistics import with_retained_statistics
-from jaxaudit.weights import add_noise, clip, map_weights
 
 # Orders α - 1 of the Rényi divergence. Any subset of them gives a valid ε.
 _ORDERS_LESS_ONE = np.geomspace(1e-5, 1e7, 4000)

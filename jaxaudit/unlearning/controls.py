@@ -3,7 +3,7 @@
 import jax
 from flax import nnx
 
-from jaxaudit.job import Job
+from jaxaudit.learning.job import Job
 from jaxaudit.unlearning.method import Diagnostics, Method, learn
 
 

@@ -9,10 +9,10 @@ import optax
 from flax import nnx
 
 from jaxaudit.errors import check_amount, check_count
-from jaxaudit.job import Job
-from jaxaudit.objective import Weights
-from jaxaudit.optimizers import Optimizer
-from jaxaudit.training import Step, fit
+from jaxaudit.learning.job import Job
+from jaxaudit.learning.objective import Weights
+from jaxaudit.learning.optimizers import Optimizer
+from jaxaudit.learning.training import Step, fit
 from jaxaudit.unlearning.method import Diagnostics, Method, Shorthand
 
 

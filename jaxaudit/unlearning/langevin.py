@@ -9,12 +9,12 @@ import optax
 from flax import nnx
 
 from jaxaudit.errors import InputError, check_amount, check_positive
-from jaxaudit.job import Job
-from jaxaudit.objective import Weights
-from jaxaudit.training import Step
+from jaxaudit.learning.job import Job
+from jaxaudit.learning.objective import Weights
+from jaxaudit.learning.training import Step
+from jaxaudit.learning.weights import add_noise, project
 from jaxaudit.unlearning.budget import Budget, Spending
 from jaxaudit.unlearning.method import Diagnostics, Method, learn
-from jaxaudit.weights import add_noise, project
 
 _WEIGHTS_AT_ONCE = 2**21  # Over all the examples whose gradients are held together.
 

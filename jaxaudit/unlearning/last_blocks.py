@@ -7,7 +7,7 @@ import jax
 from flax import nnx
 
 from jaxaudit.errors import InputError, check_count
-from jaxaudit.job import Job
+from jaxaudit.learning.job import Job
 from jaxaudit.unlearning.budget import Budget, Spending
 from jaxaudit.unlearning.method import Diagnostics, Method
 

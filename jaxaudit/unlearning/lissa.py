@@ -10,10 +10,10 @@ from flax import nnx
 
 from jaxaudit.data import Subset
 from jaxaudit.errors import check_amount, check_count, check_positive
-from jaxaudit.job import Job
-from jaxaudit.objective import Weights, gradient_function
+from jaxaudit.learning.job import Job
+from jaxaudit.learning.objective import Weights, gradient_function
+from jaxaudit.learning.weights import add_noise, map_weights
 from jaxaudit.unlearning.method import Diagnostics, Method
-from jaxaudit.weights import add_noise, map_weights
 
 _ATTEMPTS = 3  # For each chain.
 _MAX_GROWTH = 10.0  # In one step, once a tenth of the chain has passed.

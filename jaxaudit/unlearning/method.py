@@ -11,10 +11,10 @@ from flax import nnx
 from jaxaudit.certificate import Certificate
 from jaxaudit.data import Subset
 from jaxaudit.errors import InputError, check_count
-from jaxaudit.job import Job
-from jaxaudit.task import Task
-from jaxaudit.training import fit
-from jaxaudit.weights import project
+from jaxaudit.learning.job import Job
+from jaxaudit.learning.task import Task
+from jaxaudit.learning.training import fit
+from jaxaudit.learning.weights import project
 
 MAX_STEPS = 100
 

@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from jaxaudit import measures, objective
 from jaxaudit.data import Examples, Subset
 from jaxaudit.errors import InputError, check_amount, check_positive
-from jaxaudit.job import Job
+from jaxaudit.learning import measures, objective
+from jaxaudit.learning.job import Job
 from jaxaudit.unlearning.budget import Budget, Spending
 from jaxaudit.unlearning.method import Diagnostics, Method
 

@@ -13,10 +13,12 @@ from flax import nnx
 from jaxaudit import gaussian
 from jaxaudit.certificate import Certificate
 from jaxaudit.errors import InputError, check_count, check_positive
-from jaxaudit.job import Job
-from jaxaudit.objective import gradient_function
-from jaxaudit.optimizers import Optimizer
-from jaxaudit.training import fit
+from jaxaudit.learning.job import Job
+from jaxaudit.learning.objective import gradient_function
+from jaxaudit.learning.optimizers import Optimizer
+from jaxaudit.learning.training import fit
+from jaxaudit.learning.watch import Watch
+from jaxaudit.learning.weights import add_noise, map_weights
 from jaxaudit.unlearning.method import (
     Context,
     Diagnostics,
@@ -24,8 +26,6 @@ from jaxaudit.unlearning.method import (
     Uncalibrated,
     train_on_all,
 )
-from jaxaudit.watch import Watch
-from jaxaudit.weights import add_noise, map_weights
 
 _PROBES, _PROBE_SIGMA = 100, 0.01
 _MAX_SIGMA = 1e30  # More would overflow float32.

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 from flax import nnx
 
 from jaxaudit.errors import InputError
-from jaxaudit.job import Job
+from jaxaudit.learning.job import Job
 
 _SAMPLE = 512
 

@@ -12,13 +12,13 @@ from flax import nnx
 from safetensors.numpy import save_file
 
 import jaxaudit as ja
-from jaxaudit import frozen
+from jaxaudit.auditing.preparation import prepare
 from jaxaudit.data import Data, Examples, Subset
 from jaxaudit.engine import jaxprs, segments
 from jaxaudit.game import divide
 from jaxaudit.language import Decoder, Lora, language_model, load_pretrained, modelling, tokens
-from jaxaudit.preparation import prepare
-from jaxaudit.vetting import vetted
+from jaxaudit.learning import frozen
+from jaxaudit.learning.vetting import vetted
 from tests import tiny
 
 SENTENCE = "The quick brown fox was born in 1987, and it jumps over the lazy dog every single day."

@@ -11,6 +11,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import jaxaudit as ja
+from jaxaudit.auditing.stages import Shared, trace_stages
 from jaxaudit.data import Subset
 from jaxaudit.engine import jaxprs
 from jaxaudit.minority import load_report
@@ -19,7 +20,6 @@ from jaxaudit.minority.study import Material
 from jaxaudit.minority.trials import Trials, score
 from jaxaudit.recipes import ready_names
 from jaxaudit.runs import Run
-from jaxaudit.stages import Shared, trace_stages
 from jaxaudit.store import Folder
 from jaxaudit.unlearning import CONTROLS
 from tests import letters, tiny

@@ -11,7 +11,7 @@ import pytest
 from sklearn import metrics
 
 import jaxaudit as ja
-from jaxaudit.exposure import measure_exposure
+from jaxaudit.leaks.exposure import measure_exposure
 from jaxaudit.report import figures
 from tests import made_up, tiny
 from tests.conftest import DRAW

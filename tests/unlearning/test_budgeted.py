@@ -12,7 +12,7 @@ from scipy import special
 
 import jaxaudit as ja
 from jaxaudit.data import Subset
-from jaxaudit.watch import Watch
+from jaxaudit.learning.watch import Watch
 from tests import by_hand, tiny
 from tests.by_hand import FORGET, RETAIN
 

@@ -10,8 +10,8 @@ from scipy import stats
 
 import jaxaudit as ja
 from jaxaudit import gaussian
+from jaxaudit.learning.watch import Watch
 from jaxaudit.unlearning import clipping
-from jaxaudit.watch import Watch
 from tests import by_hand, tiny
 from tests.by_hand import RETAIN
 

@@ -9,8 +9,6 @@ import jax
 import numpy as np
 from flax import nnx
 
-from jaxaudit import measures
-from jaxaudit.adapters import as_builder
 from jaxaudit.errors import (
     InputError,
     check_amount,
@@ -19,8 +17,10 @@ from jaxaudit.errors import (
     check_positive,
     check_seed,
 )
-from jaxaudit.measures import Measure, Metric
-from jaxaudit.optimizers import AnyOptimizer
+from jaxaudit.learning import measures
+from jaxaudit.learning.adapters import as_builder
+from jaxaudit.learning.measures import Measure, Metric
+from jaxaudit.learning.optimizers import AnyOptimizer
 
 PRECISIONS = ("float32", "bfloat16")
 MAX_VIEWS = 64

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import optax
 from flax import nnx
 
-from jaxaudit import objective
-from jaxaudit.course import Course
 from jaxaudit.data import Examples, Subset
 from jaxaudit.errors import InputError, check_count
-from jaxaudit.objective import State, Weights
-from jaxaudit.optimizers import AnyOptimizer
-from jaxaudit.stopping import Until, pick
-from jaxaudit.task import Task
-from jaxaudit.watch import Watch, fill_slot, open_slots, read_slot
+from jaxaudit.learning import objective
+from jaxaudit.learning.course import Course
+from jaxaudit.learning.objective import State, Weights
+from jaxaudit.learning.optimizers import AnyOptimizer
+from jaxaudit.learning.stopping import Until, pick
+from jaxaudit.learning.task import Task
+from jaxaudit.learning.watch import Watch, fill_slot, open_slots, read_slot
 
 
 @dataclass(frozen=True)

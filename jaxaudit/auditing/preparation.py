@@ -7,13 +7,13 @@ import jax
 import numpy as np
 
 from jaxaudit import engine
+from jaxaudit.auditing.stages import Shared, Stages, share, trace_methods, trace_pilot, tuned
 from jaxaudit.data import Data
 from jaxaudit.engine import Compute, Traced
 from jaxaudit.errors import InputError
 from jaxaudit.game import Game
+from jaxaudit.learning.task import Task
 from jaxaudit.names import with_controls
-from jaxaudit.stages import Shared, Stages, share, trace_methods, trace_pilot, tuned
-from jaxaudit.task import Task
 from jaxaudit.unlearning import CONTROLS, AnyMethod, Context, Method, as_method
 
 # Evaluates a traced pilot.

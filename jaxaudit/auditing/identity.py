@@ -11,10 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxaudit.auditing.stages import trace_methods
 from jaxaudit.data import Data
 from jaxaudit.game import Game
+from jaxaudit.learning.task import Task
 from jaxaudit.runs import Runs
-from jaxaudit.stages import trace_methods
 from jaxaudit.store import files
 from jaxaudit.store.manifest import (
     Entry,
@@ -25,7 +26,6 @@ from jaxaudit.store.manifest import (
     as_stored,
     library_versions,
 )
-from jaxaudit.task import Task
 from jaxaudit.unlearning import CONTROLS, Method
 from jaxaudit.utility import Utility
 

@@ -10,8 +10,8 @@ from flax import nnx
 from scipy import special
 
 import jaxaudit as ja
-from jaxaudit import course
-from jaxaudit.watch import Watch
+from jaxaudit.learning import course
+from jaxaudit.learning.watch import Watch
 from tests import by_hand, tiny
 from tests.by_hand import RETAIN
 

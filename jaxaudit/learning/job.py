@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 
 from jaxaudit.data import Subset
-from jaxaudit.task import Task
-from jaxaudit.watch import Watch
+from jaxaudit.learning.task import Task
+from jaxaudit.learning.watch import Watch
 
 
 @dataclass(frozen=True)

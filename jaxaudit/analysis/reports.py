@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from jaxaudit import bounds
-from jaxaudit.baselines import Baselines, bound_as_the_paper
+from jaxaudit.analysis.several import Several
+from jaxaudit.analysis.verdicts import judge, judge_method
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.certificate import audited_delta
 from jaxaudit.claims import Claim, as_claim, on_trial
 from jaxaudit.errors import InputError
-from jaxaudit.exposure import measure_exposure, measure_sides
-from jaxaudit.leaks import Reading, find_leak
+from jaxaudit.leaks.baselines import Baselines, bound_as_the_paper
+from jaxaudit.leaks.exposure import measure_exposure, measure_sides
+from jaxaudit.leaks.references import find_reference_leak, reference_ceiling
+from jaxaudit.leaks.scores import Reading, find_leak
 from jaxaudit.names import CONTROL_NAMES
-from jaxaudit.reference_leaks import find_reference_leak, reference_ceiling
 from jaxaudit.report import Bounds, Choice, Report, Result, StepResult
-from jaxaudit.several import Several
 from jaxaudit.store import Evidence, Folder
 from jaxaudit.store.chunks import PARTS
 from jaxaudit.store.manifest import Manifest, protocol_of, read
 from jaxaudit.utility import Utility
-from jaxaudit.verdicts import judge, judge_method
 
 _DELTAS = (0.0, 1e-8, 1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.5)
 

@@ -15,15 +15,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxaudit import engine
+from jaxaudit.analysis.verdicts import EarlyStop
+from jaxaudit.auditing.stages import Measured, Shared, Stages, is_reproducible
 from jaxaudit.bounds import candidates
 from jaxaudit.engine import Compute, Layout, Program, Snapshot, Traced
 from jaxaudit.errors import AuditError
 from jaxaudit.progress import Progress
 from jaxaudit.runs import SECRETS, Run
-from jaxaudit.stages import Measured, Shared, Stages, is_reproducible
 from jaxaudit.store import Evidence, Folder, Shard, files
 from jaxaudit.store.snapshots import Snapshots
-from jaxaudit.verdicts import EarlyStop
 
 _log = logging.getLogger(__name__)
 

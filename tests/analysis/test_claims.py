@@ -7,7 +7,7 @@ import pytest
 
 import jaxaudit as ja
 from jaxaudit import bounds
-from jaxaudit.leaks import Reading, find_leak
+from jaxaudit.leaks.scores import Reading, find_leak
 from tests import made_up, tiny
 
 

@@ -7,27 +7,27 @@ from typing import Any
 
 import filelock
 
-from jaxaudit import hosts, pools
-from jaxaudit.analysis import conclude
+from jaxaudit.analysis.reports import conclude
+from jaxaudit.analysis.verdicts import EarlyStop
+from jaxaudit.auditing import hosts, pools
+from jaxaudit.auditing.identity import describe
+from jaxaudit.auditing.preparation import prepare
+from jaxaudit.auditing.runner import Runner
+from jaxaudit.auditing.stages import share
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.claims import Claim, as_claim, on_trial
 from jaxaudit.data import Data, from_arrays
 from jaxaudit.engine import Compute
 from jaxaudit.errors import InputError
 from jaxaudit.game import Game, Pool, divide
-from jaxaudit.identity import describe
-from jaxaudit.leaks import eligible
-from jaxaudit.preparation import prepare
+from jaxaudit.leaks.scores import eligible
+from jaxaudit.learning.task import Task
+from jaxaudit.learning.vetting import vetted
 from jaxaudit.progress import Progress
 from jaxaudit.report import Report
-from jaxaudit.runner import Runner
 from jaxaudit.runs import Runs
-from jaxaudit.stages import share
 from jaxaudit.store import Folder, Shard
-from jaxaudit.task import Task
 from jaxaudit.unlearning import AnyMethod
-from jaxaudit.verdicts import EarlyStop
-from jaxaudit.vetting import vetted
 
 
 def audit(

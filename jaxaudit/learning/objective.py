@@ -13,9 +13,9 @@ from flax import nnx
 
 from jaxaudit.data import Examples, Subset
 from jaxaudit.errors import InputError
-from jaxaudit.frozen import Frozen
-from jaxaudit.measures import Measure
-from jaxaudit.task import Task
+from jaxaudit.learning.frozen import Frozen
+from jaxaudit.learning.measures import Measure
+from jaxaudit.learning.task import Task
 
 Weights = nnx.State
 State = nnx.State  # All else in a model: frozen weights, running statistics, dropout keys.

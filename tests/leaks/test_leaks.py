@@ -7,10 +7,10 @@ import pytest
 from scipy import stats
 
 from jaxaudit import InputError, bounds
-from jaxaudit.baselines import bound_as_the_paper
 from jaxaudit.bounds import candidates
-from jaxaudit.leaks import Reading, bound_leak, find_leak
-from jaxaudit.reference_leaks import find_reference_leak
+from jaxaudit.leaks.baselines import bound_as_the_paper
+from jaxaudit.leaks.references import find_reference_leak
+from jaxaudit.leaks.scores import Reading, bound_leak, find_leak
 from jaxaudit.research.mechanisms import draw_secrets
 from tests import made_up
 

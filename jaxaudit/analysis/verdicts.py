@@ -10,8 +10,8 @@ from jaxaudit import bounds
 from jaxaudit.bounds.chance import log_secret_count
 from jaxaudit.claims import Claim, Finding, Verdict, decide, on_trial
 from jaxaudit.errors import InputError
-from jaxaudit.leaks import ANYTIME_SHARE, Reading, find_leak, fixed_confidence
-from jaxaudit.reference_leaks import find_reference_leak, reference_ceiling
+from jaxaudit.leaks.references import find_reference_leak, reference_ceiling
+from jaxaudit.leaks.scores import ANYTIME_SHARE, Reading, find_leak, fixed_confidence
 from jaxaudit.runs import Run, Runs
 from jaxaudit.store import Evidence, Folder
 from jaxaudit.store.manifest import Manifest

@@ -10,9 +10,9 @@ from flax import nnx
 
 from jaxaudit.data import Data, Examples, Subset
 from jaxaudit.errors import InputError, first_line
-from jaxaudit.measures import Measure
-from jaxaudit.task import Task
-from jaxaudit.training import fit
+from jaxaudit.learning.measures import Measure
+from jaxaudit.learning.task import Task
+from jaxaudit.learning.training import fit
 
 MAX_FEATURES = 1024  # Scores of one example.
 # Two sizes of batch tell an axis of examples from any other.

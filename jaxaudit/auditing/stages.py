@@ -10,19 +10,19 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxaudit import frozen
 from jaxaudit.bounds import candidates
 from jaxaudit.data import Data, Examples, Subset
 from jaxaudit.engine import Compute, Traced, trace
 from jaxaudit.errors import InputError
 from jaxaudit.game import Game, Replica, deal
-from jaxaudit.job import Job
-from jaxaudit.objective import in_evaluation_mode, measure
+from jaxaudit.learning import frozen
+from jaxaudit.learning.job import Job
+from jaxaudit.learning.objective import in_evaluation_mode, measure
+from jaxaudit.learning.task import Task
+from jaxaudit.learning.vetting import blaming
+from jaxaudit.learning.watch import Watch
 from jaxaudit.runs import Run
-from jaxaudit.task import Task
 from jaxaudit.unlearning import Method
-from jaxaudit.vetting import blaming
-from jaxaudit.watch import Watch
 
 # Enough to fill an accelerator, while a full batch of a large data set still fits in its memory.
 _ACCELERATOR_FACTOR = 256

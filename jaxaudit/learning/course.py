@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 
-from jaxaudit.shuffling import shuffle
+from jaxaudit.learning.shuffling import shuffle
 
 # The engine can stop only between blocks, so a long epoch is several.
 BLOCK_STEPS = 100

@@ -9,21 +9,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxaudit import bounds, engine, pools
+from jaxaudit import bounds, engine
+from jaxaudit.auditing import pools
+from jaxaudit.auditing.preparation import prepare
+from jaxaudit.auditing.stages import Shared, share
 from jaxaudit.bounds import candidates
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.certificate import audited_delta
 from jaxaudit.data import Data, Examples
 from jaxaudit.engine import Compute, Layout, Program, Traced
 from jaxaudit.game import Game, Pool, deal, divide
-from jaxaudit.leaks import eligible
-from jaxaudit.preparation import prepare
+from jaxaudit.leaks.scores import eligible
+from jaxaudit.learning.task import Task
+from jaxaudit.learning.vetting import vetted
 from jaxaudit.report import Plan, Prospect
 from jaxaudit.runs import Run, Runs
-from jaxaudit.stages import Shared, share
-from jaxaudit.task import Task
 from jaxaudit.unlearning import AnyMethod
-from jaxaudit.vetting import vetted
 
 _TRIAL_STEPS, _TRIAL_MAX_BATCH = 4, 256
 _TRIAL_SECONDS = 3.0

@@ -8,7 +8,7 @@ import optax
 from flax import nnx
 from jax.flatten_util import ravel_pytree
 
-from jaxaudit.objective import Weights
+from jaxaudit.learning.objective import Weights
 
 
 def project(weights: Weights, radius: float) -> Weights:

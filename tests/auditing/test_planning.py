@@ -1,7 +1,8 @@
 import pytest
 
 import jaxaudit as ja
-from jaxaudit import bounds, planning
+from jaxaudit import bounds
+from jaxaudit.auditing import planning
 
 
 @pytest.fixture(autouse=True)

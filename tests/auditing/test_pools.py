@@ -3,7 +3,7 @@ import pytest
 from flax import nnx
 
 import jaxaudit as ja
-from jaxaudit import pools
+from jaxaudit.auditing import pools
 from jaxaudit.data import from_arrays
 from jaxaudit.game import divide
 from tests import tiny

@@ -10,8 +10,8 @@ from flax import nnx
 import jaxaudit as ja
 from jaxaudit import gaussian
 from jaxaudit.bounds import candidates
+from jaxaudit.learning.weights import add_noise, clip, map_weights
 from jaxaudit.unlearning import CONTROLS
-from jaxaudit.weights import add_noise, clip, map_weights
 from tests import tiny
 
 FEW, RUNS = ja.Pool(batches=4, batch_size=8, test=10), ja.Runs(60, 100)

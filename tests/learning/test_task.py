@@ -4,7 +4,7 @@ from flax import nnx
 from scipy import special
 
 from jaxaudit import InputError
-from jaxaudit.measures import accuracy, cross_entropy, log_odds
+from jaxaudit.learning.measures import accuracy, cross_entropy, log_odds
 from tests import tiny
 
 

@@ -1,0 +1,1 @@
+"""A folder's scores to results and verdicts. It needs neither the data nor the code."""

@@ -1,0 +1,1 @@
+"""What one replica learns, and `fit`, the one training loop. It knows nothing of audits."""
