@@ -1,11 +1,14 @@
 """Data sets by their TensorFlow Datasets name, downloaded and cached as TFDS does."""
 
 import contextlib
+import errno
+import logging
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import filelock
 import numpy as np
 
 from jaxaudit.data.arrays import Data, from_arrays
@@ -14,13 +17,13 @@ from jaxaudit.errors import AuditError, InputError, first_line
 
 
 def is_prepared(name: str, directory: Path | None = None) -> bool:
-    with _explaining(name):
+    with _explaining(name), _without_warnings():
         return _builder(name, directory).is_prepared()
 
 
 def load_tfds(name: str, directory: Path | None = None) -> Data | Corpus:
     """The "train" split, with "test" or else "validation" to test on. Unlabelled text is joined."""
-    with _explaining(name):
+    with _explaining(name), _without_warnings():
         builder = _builder(name, directory)
         keys = builder.info.supervised_keys
         is_text = not keys and list(builder.info.features.keys()) == ["text"]
@@ -29,9 +32,8 @@ def load_tfds(name: str, directory: Path | None = None) -> Data | Corpus:
         for key in keys or ():
             _check_feature(name, key, builder.info.features[key])
         if not builder.is_prepared():
-            # TFDS has no setting for it, and its ten retries take three minutes without a network.
-            with mock.patch("tensorflow_datasets.core.download.downloader.MAX_RETRIES", 5):
-                builder.download_and_prepare(file_format="array_record")
+            _prepare(builder)
+        builder = _builder(name, directory)  # The first knows nothing of another process's work.
         splits = [s for s in ("train", "validation", "test") if s in builder.info.splits]
         if "train" not in splits:
             raise InputError(f"{name} has no split named train; save the examples as .npz")
@@ -47,6 +49,17 @@ def load_tfds(name: str, directory: Path | None = None) -> Data | Corpus:
         tests = (read(split, keys) for split in reversed(splits[1:]))
         labelled = (pair for pair in tests if not all(_is_withheld(label) for label in pair[1]))
         return from_arrays(read("train", keys), next(labelled, None))
+
+
+def _prepare(builder: Any) -> None:
+    """One process at a time: of shards that prepare together, TFDS fails all but the first."""
+    root = str(builder.data_dir_root)
+    lock: Any = contextlib.nullcontext()
+    if "://" not in root:
+        lock = filelock.FileLock(Path(root) / f"{builder.name}.lock")
+    # TFDS has no setting for it, and its ten retries take three minutes without a network.
+    with lock, mock.patch("tensorflow_datasets.core.download.downloader.MAX_RETRIES", 5):
+        builder.download_and_prepare(file_format="array_record")
 
 
 def _check_feature(name: str, key: str, feature: Any) -> None:
@@ -74,6 +87,21 @@ def _builder(name: str, directory: Path | None) -> Any:
 
 
 @contextlib.contextmanager
+def _without_warnings() -> Iterator[None]:
+    """TFDS warns of what is usual here: a data set not yet prepared, and no OpenCV."""
+
+    def is_error(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.ERROR
+
+    log = logging.getLogger("absl")
+    log.addFilter(is_error)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_error)
+
+
+@contextlib.contextmanager
 def _explaining(name: str) -> Iterator[None]:
     import tensorflow_datasets as tfds
 
@@ -91,6 +119,10 @@ def _explaining(name: str) -> Iterator[None]:
             f"TFDS has prepared {name} as TFRecord files; set data.directory to a new folder"
         ) from error
     except (OSError, tfds.download.DownloadError) as error:
+        if getattr(error, "errno", None) in (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EDQUOT):
+            raise AuditError(
+                f"TFDS cannot store {name} ({error}); set data.directory to another folder"
+            ) from error
         raise AuditError(
             f"TFDS cannot fetch {name} ({first_line(error)[:120]}); run once with a network and "
             "copy the TFDS folder here, or give the data as a file"

@@ -1,7 +1,10 @@
 """TFDS on data sets that are prepared here, without a network."""
 
+import errno
 import importlib.util
 import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -48,6 +51,17 @@ class LocalPlay(Local):
         return {"test": [(0, {"text": PLAY[6:]})], "train": [(0, {"text": PLAY[:6]})]}
 
 
+class LocalSlowPlay(LocalPlay):
+    def _split_generators(self, manager):
+        time.sleep(0.3)
+        return super()._split_generators(manager)
+
+
+class LocalFullDisk(Local):
+    def _split_generators(self, manager):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+
 class LocalUnlabelled(Local):
     keys = None
 
@@ -83,6 +97,19 @@ def test_digits_come_back_whole_and_from_the_cache(tmp_path):
 
 def test_a_text_is_joined_again_from_its_splits(tmp_path):
     assert load_tfds("local_play", tmp_path).speeches == [("A", "One."), ("B", "Two.")]
+
+
+def test_shards_that_start_together_all_get_the_data_and_no_warning(tmp_path, caplog):
+    assert not is_prepared("local_slow_play", tmp_path)
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(load_tfds, ["local_slow_play"] * 2, [tmp_path / "new"] * 2)
+    assert first.speeches == second.speeches == [("A", "One."), ("B", "Two.")]
+    assert not caplog.records
+
+
+def test_a_full_disk_is_not_blamed_on_the_network(tmp_path):
+    with pytest.raises(AuditError, match=r"cannot store .*No space.*data\.directory"):
+        load_tfds("local_full_disk", tmp_path)
 
 
 @pytest.mark.parametrize(
