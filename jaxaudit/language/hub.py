@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,10 @@ from jaxaudit.errors import InputError, first_line
 from jaxaudit.language.architecture import Architecture
 
 DEFAULT_MODEL = "openai-community/gpt2"
-_CONFIG, _TOKENIZER, _WEIGHTS = "config.json", "tokenizer.json", "model*.safetensors"
+_CONFIG, _TOKENIZER = "config.json", "tokenizer.json"
+_WHOLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_PARTS = "model-*-of-*.safetensors"
+_EMBEDDINGS, _HEAD = {"gpt2": "wte.weight", "llama": "embed_tokens.weight"}, "lm_head.weight"
 
 
 @dataclass(frozen=True)
@@ -24,19 +27,24 @@ class Pretrained:
 
 
 def load_pretrained(name: str | os.PathLike[str] = DEFAULT_MODEL) -> Pretrained:
-    """Reads config.json, tokenizer.json and safetensors alone, none of which can run code."""
+    """Reads config.json, tokenizer.json and safetensors alone, none of which can run code.
+
+    A name on the hub may end in @ and a branch, tag or commit.
+    """
     import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
+    from huggingface_hub.errors import GatedRepoError
     from safetensors.numpy import load_file
     from tokenizers import Tokenizer
 
     try:
         # The configuration first, so that nothing large is fetched for a model that is refused.
         config = json.loads((_fetch(name, [_CONFIG]) / _CONFIG).read_bytes())
-        sizes, folder = Architecture.from_config(config), _fetch(name, [_TOKENIZER, _WEIGHTS])
+        sizes = Architecture.from_config(config)
+        folder = _fetch(name, [_TOKENIZER, _WHOLE, _INDEX, _PARTS])
         tokenizer = Tokenizer.from_str((folder / _TOKENIZER).read_text("utf-8"))
         weights = {
             key.removeprefix("transformer.").removeprefix("model."): array
-            for path in sorted(folder.glob(_WEIGHTS))
+            for path in _weight_files(folder)
             for key, array in load_file(path).items()
             # Old checkpoints hold their attention masks.
             if not key.endswith((".attn.bias", ".attn.masked_bias"))
@@ -47,13 +55,18 @@ def load_pretrained(name: str | os.PathLike[str] = DEFAULT_MODEL) -> Pretrained:
     except (InputError, MemoryError):
         raise
     except Exception as error:  # The hub, safetensors and tokenizers each have their own.
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            raise InputError(
+                f"the model {str(name)!r} is gated; accept its licence on the Hugging Face hub, "
+                "and set HF_TOKEN to a token of that account"
+            ) from error
         raise InputError(
             f"cannot load the model {str(name)!r} ({first_line(error)[:200]}); give a name on the "
             f"Hugging Face hub, or a folder with {_CONFIG}, {_TOKENIZER} and safetensors weights"
         ) from error
     if not weights:
         raise InputError(
-            f"the model {str(name)!r} has no {_WEIGHTS}; save its weights in that format"
+            f"the model {str(name)!r} has no {_WHOLE}; save its weights in that format"
         )
     if max(start, tokenizer.get_vocab_size() - 1) >= sizes.vocabulary:
         raise InputError(
@@ -61,7 +74,32 @@ def load_pretrained(name: str | os.PathLike[str] = DEFAULT_MODEL) -> Pretrained:
         )
     tokenizer.no_padding()
     tokenizer.no_truncation()
-    return Pretrained(sizes, weights, tokenizer, start)
+    if getattr(tokenizer.model, "dropout", None):
+        tokenizer.model.dropout = None  # Or each process would tokenise a text in its own way.
+    return Pretrained(*_with_ties_settled(sizes, weights), tokenizer, start)
+
+
+def _weight_files(folder: Path) -> list[Path]:
+    """Those that transformers would read. A folder may also hold variants, or an earlier save."""
+    if (folder / _WHOLE).exists():
+        return [folder / _WHOLE]
+    parts = sorted(folder.glob(_PARTS))
+    if not (folder / _INDEX).exists():
+        return parts
+    listed = set(json.loads((folder / _INDEX).read_bytes())["weight_map"].values())
+    return [path for path in parts if path.name in listed]
+
+
+def _with_ties_settled(
+    sizes: Architecture, weights: dict[str, np.ndarray]
+) -> tuple[Architecture, dict[str, np.ndarray]]:
+    """As in transformers, a tied matrix may have either name, and two that differ are not tied."""
+    if not sizes.tied or _HEAD not in weights:
+        return sizes, weights
+    embedding, rest = _EMBEDDINGS[sizes.family], {k: v for k, v in weights.items() if k != _HEAD}
+    if embedding in weights and not np.array_equal(weights[embedding], weights[_HEAD]):
+        return replace(sizes, tied=False), weights
+    return sizes, {embedding: weights[_HEAD]} | rest
 
 
 def _fetch(name: str | os.PathLike[str], patterns: list[str]) -> Path:
@@ -69,4 +107,5 @@ def _fetch(name: str | os.PathLike[str], patterns: list[str]) -> Path:
         return Path(name).expanduser()
     from huggingface_hub import snapshot_download
 
-    return Path(snapshot_download(str(name), allow_patterns=patterns))
+    repository, _, revision = str(name).partition("@")
+    return Path(snapshot_download(repository, revision=revision or None, allow_patterns=patterns))

@@ -3,12 +3,14 @@
 import importlib.util
 import json
 from dataclasses import replace
+from unittest import mock
 
 import jax
 import numpy as np
 import optax
 import pytest
 from flax import nnx
+from huggingface_hub.errors import GatedRepoError
 from safetensors.numpy import save_file
 
 import jaxaudit as ja
@@ -123,6 +125,49 @@ def test_a_model_that_cannot_be_fetched_is_one_line(monkeypatch):
         match=r"^cannot load the model 'some/model' \(ConnectionError: no route\); give",
     ):
         load_pretrained("some/model")
+
+
+def test_a_gated_model_asks_for_a_token_and_a_revision_is_passed_on(monkeypatch):
+    download = mock.Mock(side_effect=GatedRepoError("401", response=mock.MagicMock(headers={})))
+    monkeypatch.setattr("huggingface_hub.snapshot_download", download)
+    with pytest.raises(ja.InputError, match=r"is gated.*HF_TOKEN"):
+        load_pretrained("some/model@v2")
+    download.assert_called_once_with("some/model", revision="v2", allow_patterns=["config.json"])
+
+
+def test_variants_and_earlier_saves_are_not_read(llama):
+    def norm():
+        return load_pretrained(llama).weights["norm.weight"].tolist()
+
+    expected, other = norm(), {"model.norm.weight": np.zeros(16, np.float32)}
+    index = {"weight_map": {path.stem: path.name for path in llama.glob("*.safetensors")}}
+    (llama / "model.safetensors.index.json").write_text(json.dumps(index))
+    for name in ("model.fp16", "model-00003-of-00003"):
+        save_file(other, llama / f"{name}.safetensors")
+    assert norm() == expected
+    save_file(other, llama / "model.safetensors")
+    assert norm() == [0] * 16
+
+
+@pytest.mark.parametrize(("embedding", "is_tied"), [(None, True), (1, True), (2, False)])
+def test_a_stored_head_is_tied_unless_it_differs(llama, embedding, is_tied):
+    (llama / "config.json").write_text(json.dumps(LLAMA | {"tie_word_embeddings": True}))
+    values = {"lm_head.weight": 1, "model.embed_tokens.weight": embedding}
+    stored = {name: np.full(3, value, np.float32) for name, value in values.items() if value}
+    save_file(stored, llama / "model.safetensors")
+    model = load_pretrained(llama)
+    assert (model.sizes.tied, "lm_head.weight" not in model.weights) == (is_tied, is_tied)
+    assert model.weights["embed_tokens.weight"][0] == (embedding or 1)
+
+
+def test_a_tokenizer_s_stored_padding_truncation_and_dropout_are_off(llama):
+    tokenizer = load_pretrained(llama).tokenizer
+    expected = tokenizer.encode(SENTENCE).ids
+    tokenizer.enable_padding(length=99)
+    tokenizer.enable_truncation(4)
+    tokenizer.model.dropout = 0.9
+    tokenizer.save(str(llama / "tokenizer.json"))
+    assert load_pretrained(llama).tokenizer.encode(SENTENCE).ids == expected
 
 
 def test_lora_starts_as_the_model_and_equals_merged_weights_after_training(llama):
