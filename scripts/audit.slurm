@@ -23,7 +23,8 @@ if [[ -n ${SLURM_ARRAY_TASK_ID:-} ]]; then
   # An array of only the failed shards is smaller than the first, so SHARDS gives their number.
   command+=(--shard "$SLURM_ARRAY_TASK_ID/${SHARDS:-$SLURM_ARRAY_TASK_COUNT}")
 fi
-if [[ ${SLURM_NTASKS:-1} -gt 1 ]]; then
+# Without --ntasks, Slurm may leave SLURM_NTASKS unset until srun.
+if [[ ${SLURM_NTASKS:-${SLURM_JOB_NUM_NODES:-1}} -gt 1 ]]; then
   command+=(--distributed)
 fi
 

@@ -19,6 +19,7 @@ SCRIPT = Path(__file__).parents[1] / "scripts/audit.slurm"
             ["--shard", "5/8"],
         ),
         ({"SLURM_NTASKS": "4"}, ["--distributed"]),
+        ({"SLURM_JOB_NUM_NODES": "4"}, ["--distributed"]),
     ],
 )
 def test_the_job_decides_the_flags(tmp_path, slurm, added):

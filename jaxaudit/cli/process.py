@@ -4,13 +4,16 @@ import contextlib
 import os
 import re
 import sys
-from collections.abc import Iterator
+import time
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from jaxaudit.errors import InputError
 
 # A host that fails alone waits this long for the others to leave, and then takes them down.
 SHUTDOWN_SECONDS = 15
+_CACHE_BYTES, _CACHE_SECONDS = 2e9, 30 * 24 * 3600
 _FLAGS = "--coordinator, --num-processes and --process-id"
 
 
@@ -28,6 +31,8 @@ def configure_jax() -> None:
     import jax
     import joblib
 
+    # Where TFDS finds a TensorFlow with CUDA, that would otherwise reserve the whole GPU.
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and not by_flag:
         # joblib counts the cores that affinity and a container's quota leave us.
@@ -39,6 +44,27 @@ def configure_jax() -> None:
         # A cluster's home may be read-only, and JAX would warn at every compilation.
         if os.access(cache, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(cache))
+            _trim(cache)
+            # JAX writes entries in place, so another job or a kill may leave half of one.
+            # It then compiles afresh, and the user has nothing to mend.
+            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation")
+
+
+def _trim(cache: Path) -> None:
+    """Keeps the newest programs. JAX replaces no entry, not even a broken one.
+
+    Its own size limit would make all jobs share one lock, and stops working after a kill.
+    """
+    entries, total = [], 0
+    for path in cache.glob("*-cache"):
+        with contextlib.suppress(OSError):  # Other jobs are trimming too.
+            status = path.stat()
+            entries.append((time.time() - status.st_mtime, status.st_size, path))
+    for age, size, path in sorted(entries):
+        total += size
+        if total > _CACHE_BYTES or age > _CACHE_SECONDS:
+            with contextlib.suppress(OSError):
+                path.unlink()
 
 
 def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: int | None) -> bool:
@@ -62,6 +88,8 @@ def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: 
             coordinator,
             count,
             index,
+            # An empty list leaves all of them visible.
+            local_device_ids=[] if _has_its_gpus_to_itself(os.environ) else None,
             cluster_detection_method=None if missing else "deactivate",
             shutdown_timeout_seconds=SHUTDOWN_SECONDS,
         )
@@ -70,6 +98,22 @@ def join_hosts(detect: bool, coordinator: str | None, count: int | None, index: 
             f"cannot join the other hosts ({error}); outside Slurm and Cloud TPU, give {_FLAGS}"
         ) from error
     return jax.process_index() == 0
+
+
+def _has_its_gpus_to_itself(environment: Mapping[str, str]) -> bool:
+    """Whether this is a Slurm task that should use every GPU that it sees.
+
+    JAX gives a node's task i the GPU i alone. That idles the others of a task that has the node,
+    and names one that does not exist where Slurm has already bound GPUs to tasks.
+    """
+    tasks = environment.get("SLURM_NTASKS")
+    if tasks is None or environment.get("JAX_LOCAL_DEVICE_IDS"):
+        return False
+    return (
+        tasks == environment.get("SLURM_STEP_NUM_NODES")
+        or "SLURM_GPUS_PER_TASK" in environment
+        or bool(re.fullmatch(r"[^,]+", environment.get("CUDA_VISIBLE_DEVICES", "")))
+    )
 
 
 @contextlib.contextmanager

@@ -1,4 +1,5 @@
 import os
+import time
 from unittest import mock
 
 import jax
@@ -31,6 +32,23 @@ def test_hosts_are_detected_only_if_asked_for_and_needed(initialize, detect, fla
 
 
 @pytest.mark.parametrize(
+    ("changes", "devices"),
+    [
+        ({}, None),
+        ({"SLURM_NTASKS": "2"}, []),
+        ({"SLURM_NTASKS": "2", "JAX_LOCAL_DEVICE_IDS": "1"}, None),
+        ({"SLURM_GPUS_PER_TASK": "2"}, []),
+        ({"CUDA_VISIBLE_DEVICES": "3"}, []),
+    ],
+)
+def test_a_slurm_task_keeps_the_gpus_that_it_shares_with_no_other(initialize, changes, devices):
+    job = {"SLURM_NTASKS": "4", "SLURM_STEP_NUM_NODES": "2", "CUDA_VISIBLE_DEVICES": "0,1"}
+    with mock.patch.dict(os.environ, job | changes):
+        process.join_hosts(True, None, None, None)
+    assert initialize.call_args.kwargs["local_device_ids"] == devices
+
+
+@pytest.mark.parametrize(
     ("flags", "message"), [((None, 2, 0), "give all of"), (("127.0.0.1", 2, 0), "HOST:PORT")]
 )
 def test_incomplete_flags_are_refused(initialize, flags, message):
@@ -48,6 +66,23 @@ def test_the_compilation_cache_is_used_where_it_can_be_made(monkeypatch, tmp_pat
         process.configure_jax()
     expected = mock.call("jax_compilation_cache_dir", str(tmp_path / home / "jaxaudit"))
     assert config.update.mock_calls == [expected] * is_used
+
+
+def test_the_cache_loses_its_oldest_programs_and_nothing_else(monkeypatch, tmp_path):
+    def kept(limit):
+        monkeypatch.setattr(process, "_CACHE_BYTES", limit)
+        with mock.patch("jax.config", values=values):
+            process.configure_jax()
+        return {path.name for path in cache.iterdir()}
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    values = {"jax_num_cpu_devices": 2, "jax_compilation_cache_dir": None}
+    (cache := tmp_path / "jaxaudit").mkdir()
+    for name, days in {"new-cache": 0, "older-cache": 2, "stale-cache": 40, "other": 40}.items():
+        (cache / name).write_bytes(bytes(10))
+        os.utime(cache / name, (time.time() - days * 86400,) * 2)
+    assert kept(100) == {"new-cache", "older-cache", "other"}
+    assert kept(15) == {"new-cache", "other"}
 
 
 def test_what_native_code_prints_goes_to_standard_error(capfd):
