@@ -6,7 +6,21 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from jaxaudit.cli import process
+from jaxaudit.cli import catalogue, process
+from jaxaudit.cli.options import (
+    Coordinator,
+    Delta,
+    Detect,
+    Epsilon,
+    Host,
+    Hosts,
+    Json,
+    OneSided,
+    Out,
+    Overrides,
+    Part,
+    Source,
+)
 from jaxaudit.errors import InputError
 
 if TYPE_CHECKING:
@@ -18,34 +32,10 @@ REFUTED = 1
 
 app = typer.Typer(
     help="Audit machine unlearning: many replicas, one valid lower bound on ε.",
+    epilog="Start with: jaxaudit run digits. COMMAND --help shows an example of each.",
     add_completion=False,
     rich_markup_mode=None,
 )
-
-Source = Annotated[str, typer.Argument(help="A ready recipe, such as digits, or a YAML file.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key of the recipe."),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, not the table.")]
-Out = Annotated[Path | None, typer.Option("--out", help="The folder.  [default: runs/RECIPE]")]
-Part = Annotated[str, typer.Option(metavar="I/N", help="Compute part I of N, counted from 0.")]
-Detect = Annotated[bool, typer.Option("--distributed", help="Join the hosts that JAX detects.")]
-Coordinator = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Join hosts at process 0's address.")
-]
-Hosts = Annotated[int | None, typer.Option(min=1, help="How many hosts join.")]
-Host = Annotated[int | None, typer.Option(min=0, help="This host, from 0.")]
-Epsilon = Annotated[
-    float | None,
-    typer.Option(
-        "--claim", metavar="EPS", help="Test this ε. The exit status is 1 if it is refuted."
-    ),
-]
-Delta = Annotated[float | None, typer.Option("--delta", help="The δ of the bounds and the claim.")]
-OneSided = Annotated[
-    bool, typer.Option("--one-sided", help="The claim is only that P ≤ e^ε·Q + δ, not the reverse.")
-]
 
 
 @app.command()
@@ -97,7 +87,7 @@ def minority(
     num_processes: Hosts = None,
     process_id: Host = None,
 ) -> None:
-    """Measure whether a language model forgets rare records as well as common ones.
+    """Measure whether a language model forgets rare records too.
 
     Example: jaxaudit minority minority-small --set data.path=records.jsonl --out runs/minority
     """
@@ -115,7 +105,7 @@ def minority(
 
 @app.command()
 def plan(recipe: Source, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Say what an audit would cost and could show, without training or downloading.
+    """Say what an audit would cost and could show. It downloads nothing.
 
     Example: jaxaudit plan cifar100 --set runs.evaluation=50
     """
@@ -173,7 +163,7 @@ def challenge(
     seed: Annotated[int, typer.Option(help="Decides the split and the secrets.")] = 0,
     as_json: Json = False,
 ) -> None:
-    """Write which examples your own program is to train on, forget and score in each run.
+    """Write what your own program is to train on, forget and score.
 
     Example: jaxaudit challenge --examples 50000 --out challenge
     """
@@ -256,7 +246,7 @@ def power(
     out: Annotated[Path | None, typer.Option(help="Save the page, table and plots here.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Estimate from stored scores how the bound grows with runs and compute.
+    """Estimate how a stored audit's bound grows with more runs.
 
     Example: jaxaudit power runs/digits --budget 1000 --claim 40 --out runs/power
     """
@@ -266,6 +256,10 @@ def power(
     if out:
         result.save(out)
     _show(result, as_json)
+
+
+app.command()(catalogue.recipes)
+app.command()(catalogue.methods)
 
 
 def _claim(epsilon: float | None, one_sided: bool) -> "Claim | None":

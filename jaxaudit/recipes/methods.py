@@ -1,5 +1,6 @@
 """A recipe's `methods` section to named methods."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
@@ -33,6 +34,10 @@ def build_methods(recipe: Common, factories: Factories, *, has_steps: bool) -> d
             raise InputError(f"two methods are named {min(doubled)!r}; rename one")
         methods |= built
     return methods
+
+
+def annotations(factory: Any) -> dict[str, Any]:
+    return getattr(factory, "__annotations__", {})
 
 
 class _Extras(pydantic.BaseModel):
@@ -74,6 +79,9 @@ def _own_factory(reference: str) -> Callable[..., Any]:
             if settings:
                 raise InputError(f"{min(settings)} is set, and {reference!r} takes no settings")
             return found
+        for name, kind in annotations(found).items():
+            if name in settings and dataclasses.is_dataclass(kind):  # Such as a Budget.
+                settings[name] = pydantic.TypeAdapter(kind).validate_python(settings[name])
         unset = [
             parameter
             for name, parameter in inspect.signature(found).parameters.items()

@@ -1,6 +1,5 @@
 """The keys of a recipe for language models, which has an `identifier`. See docs/minority.md."""
 
-import inspect
 import re
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from jaxaudit.language.hub import DEFAULT_MODEL
 from jaxaudit.minority import Design, Scratch, Study, read_records
 from jaxaudit.minority.identifiers import Identifier
 from jaxaudit.recipes import imports
-from jaxaudit.recipes.methods import build_methods
+from jaxaudit.recipes.methods import annotations, build_methods
 from jaxaudit.recipes.schema import RULE, Training
 from jaxaudit.recipes.sections import Common, Section
 from jaxaudit.recipes.sources import File
@@ -114,8 +113,10 @@ class MinorityRecipe(Common):
         methods = {}
         for name, settings in self.methods.items():
             settings = dict(settings or {})
-            factory = unlearning.BUILT_IN.get(str(settings.get("kind", name)))
-            if factory and "budget" in inspect.signature(factory).parameters:
+            kind = str(settings.get("kind", name))
+            is_own = imports.is_reference(kind)
+            factory = imports.resolve(kind) if is_own else unlearning.BUILT_IN.get(kind)
+            if annotations(factory).get("budget") is unlearning.Budget:
                 own = settings.get("budget", {})
                 settings["budget"] = self.budget | own if isinstance(own, dict) else own
             methods[name] = settings

@@ -54,7 +54,7 @@ class Method:
         train: `(key, job) → state`, any pytree. Methods whose trainings compute the same share
             the trained replicas.
         settings: JSON values that stand for both functions when an audit resumes, such as
-            `{"version": 2}`. By default their traced computation does.
+            `{"version": 2}`. Without a `version`, the traced computation stands for your code.
         certificate: what the method claims of its final model, if anything.
         caveat: a sentence for the report, such as why there is no certificate.
         steps: unlearning steps to audit as well as the final model, in rising order.
@@ -103,13 +103,20 @@ AnyMethod = Method | Uncalibrated | Shorthand
 
 def as_method(method: AnyMethod, context: Context) -> Method:
     """Calibrates a method, or expands the shorthand `(key, model, job) → model`."""
-    if isinstance(method, Method):
-        return method
     if isinstance(method, Uncalibrated):
-        return method.calibrate(context)
+        method = method.calibrate(context)
+    if isinstance(method, Method):
+        return method if _has_true_settings(method) else replace(method, settings=None)
     if not callable(method):
         raise InputError(f"it is a {type(method).__name__}; give a function (key, model, job)")
     return Method(lambda key, model, job: (method(key, model, job), {}))
+
+
+def _has_true_settings(method: Method) -> bool:
+    """An edited copy of a built-in method keeps its settings, which would hide the edits."""
+    functions = (getattr(function, "func", function) for function in (method.train, method.unlearn))
+    is_ours = all(f"{getattr(f, '__module__', '')}".startswith("jaxaudit.") for f in functions)
+    return is_ours or "version" in (method.settings or {})
 
 
 def at_steps(method: AnyMethod, steps: Sequence[int]) -> Uncalibrated:

@@ -122,10 +122,12 @@ def test_a_version_stands_for_a_users_code(folder):
         def unlearn(key, model, job):
             return shrink(factor)(key, model, job), {}
 
-        return tiny.audit(folder, methods={"mine": ja.Method(unlearn, settings={"v": version})})
+        return tiny.audit(
+            folder, methods={"mine": ja.Method(unlearn, settings={"version": version})}
+        )
 
     assert audit(0.5, (1, 0)) == audit(0.6, (1, 0))
-    with pytest.raises(ja.InputError, match=r"v was \[1, 0\] and is now 2"):
+    with pytest.raises(ja.InputError, match=r"version was \[1, 0\] and is now 2"):
         audit(0.6, 2)
 
 
