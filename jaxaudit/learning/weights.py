@@ -23,7 +23,10 @@ def clip(weights: Weights, radius: float) -> Weights:
 
 def add_noise(key: jax.Array, weights: Weights, sigma: float) -> Weights:
     flat, unravel = ravel_pytree(weights)
-    return unravel(flat + sigma * jax.random.normal(key, flat.shape)) if sigma else weights
+    if not sigma:
+        return weights
+    # Under jax_enable_x64, the default would be other noise, and would widen the weights.
+    return unravel(flat + float(sigma) * jax.random.normal(key, flat.shape, jnp.float32))
 
 
 def map_weights(function: Callable[[Weights], Weights], model: nnx.Module) -> nnx.Module:

@@ -65,7 +65,7 @@ def rewind(
 
         constants = given
         if len(given) < 2:
-            found = context.pilot(functools.partial(_estimate, rewind_steps))
+            found = context.pilot(functools.partial(_estimate_exactly, rewind_steps))
             constants = {name: _rounded_up(name, value) for name, value in found.items()} | given
         steps, retained, forgotten = context.task.epochs, context.retain_count, context.forget_count
         shift = sensitivity(steps, rewind_steps, rate, retained, forgotten, **constants)
@@ -148,6 +148,17 @@ def _unlearn(
     fit_key, noise_key = jax.random.split(key)
     model = fit(fit_key, checkpoint, job.retain, job.task, steps=steps, watch=job.watch)
     return map_weights(lambda w: add_noise(noise_key, w, sigma), model), {"sigma": sigma}
+
+
+def _estimate_exactly(rewind_steps: int, key: jax.Array, job: Job) -> Diagnostics:
+    """In full float32, where GPUs and TPUs would round the operands of each product.
+
+    Smoothness is a difference of gradients, and every host must arrive at the same two digits.
+    """
+    job = replace(job, task=replace(job.task, precision="float32"))
+    # A CPU rounds nothing, and its fast convolutions ask for the default.
+    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+        return _estimate(rewind_steps, key, job)
 
 
 def _estimate(rewind_steps: int, key: jax.Array, job: Job) -> Diagnostics:

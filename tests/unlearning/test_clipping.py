@@ -11,6 +11,7 @@ from scipy import stats
 import jaxaudit as ja
 from jaxaudit import gaussian
 from jaxaudit.learning.watch import Watch
+from jaxaudit.learning.weights import add_noise
 from jaxaudit.unlearning import clipping
 from tests import by_hand, tiny
 from tests.by_hand import RETAIN
@@ -128,3 +129,12 @@ def test_other_state_is_refused():
     method = ja.model_clipping(epsilon=1.0, norm=0.5, noisy_steps=3)
     with pytest.raises(ja.InputError, match="would not cover"):
         method.unlearn(jax.random.key(0), model, by_hand.job())
+
+
+def test_noise_keeps_the_type_of_the_weights_and_its_values_under_x64():
+    key, weights = jax.random.key(0), {"w": jnp.zeros(3)}
+    expected = add_noise(key, weights, 2.0)["w"]
+    with jax.enable_x64():
+        found = add_noise(key, weights, np.float64(2))["w"]
+    assert found.dtype == jnp.float32
+    assert found.tolist() == expected.tolist()

@@ -1,4 +1,5 @@
 import functools
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -6,6 +7,7 @@ import pytest
 from flax import nnx
 
 import jaxaudit as ja
+from jaxaudit.engine import jaxprs
 from jaxaudit.store import Folder
 from jaxaudit.unlearning import Context, rewinding
 from tests import by_hand, tiny
@@ -80,3 +82,16 @@ def test_estimates_use_the_retain_set_alone_and_lie_under_the_true_bounds(tmp_pa
     # The softmax's Hessian is at most a half, and its gradient at most √2.
     assert 0.05 < found["smoothness"] < np.linalg.eigvalsh(x.T @ x / 34).max() / 2
     assert 0.05 < found["gradient_bound"] < 2**0.5 * np.linalg.norm(x, axis=1).max()
+
+
+def test_an_accelerator_estimates_in_full_float32(monkeypatch):
+    def pilot(function):
+        traced.append(jax.make_jaxpr(lambda key: function(key, job))(jax.random.key(0)))
+        return CONSTANTS
+
+    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
+    traced, job = [], replace(JOB, task=replace(JOB.task, precision="bfloat16"))
+    ja.rewind(epsilon=1.0, rewind_steps=2).calibrate(Context(job.task, 10, 6, pilot))
+    products = [e for e, _ in jaxprs.equations(traced[0]) if e.primitive.name == "dot_general"]
+    assert {e.params["precision"] for e in products} == {(jax.lax.Precision.HIGHEST,) * 2}
+    assert {e.invars[0].aval.dtype for e in products} == {np.dtype("float32")}
