@@ -2,35 +2,22 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import optax
 from flax import nnx
 
-from jaxaudit.data import Examples, Subset
+from jaxaudit.data import Subset
 from jaxaudit.errors import InputError, check_count
 from jaxaudit.learning import objective
 from jaxaudit.learning.course import Course
+from jaxaudit.learning.descent import Descent, Keys, Loss, Step
 from jaxaudit.learning.objective import State, Weights
 from jaxaudit.learning.optimizers import AnyOptimizer
 from jaxaudit.learning.stopping import Until, pick
 from jaxaudit.learning.task import Task
 from jaxaudit.learning.watch import Watch, fill_slot, open_slots, read_slot
-
-
-@dataclass(frozen=True)
-class Step:
-    """What a method sees of one training step."""
-
-    key: jax.Array  # Fresh for each step.
-    number: jax.Array  # Counted from 0 through all epochs.
-    weights: Weights
-    batch: Subset  # Before any augmentation.
-    gradient: Weights  # Of the mean loss on this step's batch, with weight decay.
-    gradient_on: Callable[[Examples], Weights]  # The same on another batch.
 
 
 class _Carry(NamedTuple):
@@ -54,7 +41,7 @@ def fit(
     epochs: int | None = None,
     steps: int | None = None,
     optimizer: AnyOptimizer | None = None,
-    loss: Callable[[jax.Array, nnx.Module, Examples], jax.Array] | None = None,
+    loss: Loss | None = None,
     direction: Callable[[Step], Weights] = lambda step: step.gradient,
     after_step: Callable[[jax.Array, Weights], Weights] = lambda key, weights: weights,
     trainable: nnx.filterlib.Filter = nnx.Param,
@@ -87,50 +74,36 @@ def fit(
     if total == 0:
         return nnx.clone(model)
     course = Course(len(examples), task.batch_size, total)
-    parts, _, batch_size = course.shape
-    objective.check_micro_batches(task, model, batch_size)
+    objective.check_micro_batches(task, model, course.shape[-1])
     optimizer = task.optimizer if optimizer is None else optimizer
     rule = optimizer(total) if callable(optimizer) else optimizer
-    watch = watch or Watch()
-    due = watch.due(total)
-    order_key, dropout_key, direction_key, after_key, batch_key = jax.random.split(key, 5)
+    order_key, dropout_key, *keys = jax.random.split(key, 5)
     graph, whole = nnx.split(_for_training(dropout_key, model))
     weights, fixed, state = nnx.split_state(
         whole, nnx.All(nnx.Param, trainable), objective.FIXED, ...
     )[:3]
+    descent = Descent(task, graph, fixed, rule, Keys(*keys), loss, direction, after_step)
+    first = weights, state
+    return _loop(order_key, descent, first, examples, course, watch or Watch(), best_on, until)
 
-    def built(weights: Weights, state: State) -> nnx.Module:
-        return nnx.merge(graph, weights, fixed, state)
+
+def _loop(
+    order_key: jax.Array,
+    descent: Descent,
+    first: tuple[Weights, State],
+    examples: Subset,
+    course: Course,
+    watch: Watch,
+    best_on: Subset | None,
+    until: Until | None,
+) -> nnx.Module:
+    """A scan over blocks, where the engine may cut, of a scan over steps."""
+    task, built, total, parts = descent.task, descent.model, course.steps, course.shape[0]
+    due = watch.due(total)
 
     def step(carry: _Carry, number: jax.Array, rows: jax.Array) -> _Carry:
-        def given(batch: Subset, state: State, turn: int) -> tuple[State, Subset, Any]:
-            keys = jax.random.split(jax.random.fold_in(batch_key, 2 * number + turn))
-            own = loss and (lambda part, *rest: loss(jax.random.fold_in(keys[1], part), *rest))
-            return nnx.merge_state(fixed, state), objective.augmented(task, keys[0], batch), own
-
-        def gradient_on(*arguments: Any) -> tuple[Weights, State]:
-            return objective.gradient(task, graph, carry.weights, *arguments)
-
         batch = Subset(examples.source, rows)
-        main = given(batch, carry.state, 0)
-        gradient, state = gradient_on(*main)
-        state = nnx.filter_state(state, nnx.Not(objective.FIXED))
-        seen = Step(
-            key=jax.random.fold_in(direction_key, number),
-            number=number,
-            weights=carry.weights,
-            batch=batch,
-            gradient=gradient,
-            gradient_on=lambda other: gradient_on(*given(Subset.of(other), state, 1))[0],
-        )
-        updates, rule_state = _update(
-            rule,
-            direction(seen),
-            carry,
-            lambda weights: objective.value(task, graph, weights, *main),
-        )
-        moved = optax.apply_updates(carry.weights, updates)
-        weights = after_step(jax.random.fold_in(after_key, number), moved)
+        weights, state, rule_state = descent.step(*carry[:3], number, batch)
         watched = fill_slot(carry.watched, due, number + 1, (weights, state))
         stopping = until and until.check(carry.stopping, number + 1, total, (weights, state), built)
         return _Carry(weights, state, rule_state, watched, stopping)
@@ -158,9 +131,9 @@ def fit(
             best = _when(parts == 1 or part == parts - 1, lambda: judged(best_on), best)
         return (carry, best, rows), None
 
-    first = weights, state
+    rule_state = descent.rule.init(first[0])
     start = (
-        _Carry(*first, rule.init(weights), open_slots(due, first), until and until.begin(first)),
+        _Carry(*first, rule_state, open_slots(due, first), until and until.begin(first)),
         None if best_on is None else (jnp.float32(0), *first),
         jnp.zeros(course.shape, examples.rows.dtype),
     )
@@ -173,17 +146,6 @@ def fit(
         ]
     watch.advance(total, [built(*view) for view in views])
     return built(*(last if best is None else best[1:]))
-
-
-def _update(rule: Any, direction: Weights, carry: _Carry, loss: Callable[[Weights], Any]) -> Any:
-    """Only a rule that asks for the loss, as a line search does, pays for it."""
-    arguments = direction, carry.rule_state, carry.weights
-    try:
-        return rule.update(*arguments)
-    except TypeError:
-        if not isinstance(rule, optax.GradientTransformationExtraArgs):
-            raise
-    return rule.update(*arguments, value=loss(carry.weights), grad=direction, value_fn=loss)
 
 
 def _count_steps(examples: Subset, task: Task, epochs: int | None, steps: int | None) -> int:

@@ -9,10 +9,11 @@ import optax
 from flax import nnx
 
 from jaxaudit.errors import check_amount, check_count
+from jaxaudit.learning.descent import Step
 from jaxaudit.learning.job import Job
 from jaxaudit.learning.objective import Weights
 from jaxaudit.learning.optimizers import Optimizer
-from jaxaudit.learning.training import Step, fit
+from jaxaudit.learning.training import fit
 from jaxaudit.unlearning.method import Diagnostics, Method, Shorthand
 
 
