@@ -2,13 +2,15 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxaudit.errors import InputError
+
+# Reports and `analyze` read files through this room, and do not wait for JAX.
+if TYPE_CHECKING:
+    import jax
 
 
 class Examples(NamedTuple):
@@ -23,28 +25,32 @@ class Subset:
     """Some rows of the one copy of the data that a device holds."""
 
     source: Examples
-    rows: jax.Array  # [n]
+    rows: "jax.Array"  # [n]
 
     @classmethod
     def of(cls, examples: Examples) -> "Subset":
+        import jax.numpy as jnp
+
         return cls(examples, jnp.arange(len(examples.y)))
 
     def __len__(self) -> int:
         return self.rows.shape[0]
 
     def __add__(self, other: "Subset") -> "Subset":
+        import jax.numpy as jnp
+
         return Subset(self.source, jnp.concatenate([self.rows, other.rows]))
 
-    def __getitem__(self, positions: jax.Array | slice) -> Examples:
+    def __getitem__(self, positions: "jax.Array | slice") -> Examples:
         rows = self.rows[positions]
         return Examples(self.source.x[rows], self.source.y[rows])
 
     @property
-    def x(self) -> jax.Array:
+    def x(self) -> "jax.Array":
         return self[:].x
 
     @property
-    def y(self) -> jax.Array:
+    def y(self) -> "jax.Array":
         return self[:].y
 
 

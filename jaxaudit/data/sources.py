@@ -1,15 +1,15 @@
 """Where a recipe's examples come from."""
 
-import zipfile
-import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
-
+from jaxaudit.data import memory, npz
 from jaxaudit.data.arrays import Data, from_arrays
-from jaxaudit.errors import InputError, first_line
+from jaxaudit.errors import InputError
 
 MAX_FILE_BYTES = 64 * 2**30  # Unpacked. Every device holds a whole copy.
+_TRAIN, _TEST = ("x_train", "y_train"), ("x_test", "y_test")
+_REMEDY = "save numeric arrays with numpy.savez(path, x_train=..., y_train=...)"
 
 
 def load_digits() -> Data:
@@ -22,17 +22,20 @@ def load_digits() -> Data:
 
 def load_npz(path: Path) -> Data:
     """Reads the arrays `x_train` and `y_train`, and `x_test` and `y_test` where present."""
-    try:
-        with path.open("rb") as raw, zipfile.ZipFile(raw) as archive:
-            if sum(member.file_size for member in archive.infolist()) > MAX_FILE_BYTES:
-                raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES >> 30} GiB")
-            file = np.lib.npyio.NpzFile(raw, allow_pickle=False)
-            train = file["x_train"], file["y_train"]
-            has_test = "x_test" in file or "y_test" in file
-            test = (file["x_test"], file["y_test"]) if has_test else None
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"cannot read {path} ({first_line(error)}); "
-            "save numeric arrays with numpy.savez(path, x_train=..., y_train=...)"
-        ) from error
-    return from_arrays(train, test)
+
+    def check(headers: Mapping[str, npz.Header]) -> None:
+        for name in _TRAIN + (_TEST if headers.keys() & _TEST else ()):
+            if name not in headers:
+                raise InputError(f"{path} has no {name}; {_REMEDY}")
+        if sum(header.nbytes for header in headers.values()) > MAX_FILE_BYTES:
+            raise InputError(
+                f"{path} unpacks to over {MAX_FILE_BYTES >> 30} GiB; give a part of it"
+            )
+
+    with memory.holding(path):
+        try:
+            arrays = npz.read(path, _TRAIN + _TEST, check)
+        except npz.Unreadable as error:
+            raise InputError(f"cannot read {path} ({error}); {_REMEDY}") from error
+        test = [arrays[name] for name in _TEST if name in arrays]
+        return from_arrays([arrays[name] for name in _TRAIN], test or None)

@@ -1,40 +1,35 @@
 """Scores from arrays, or from an .npz file of them."""
 
 import math
-import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxaudit.errors import InputError, first_line
+from jaxaudit.data import memory, npz
+from jaxaudit.errors import InputError
 from jaxaudit.external.sheets import Sheet, as_signs, check_bytes, check_size
 
 _NAMES = ("scores", "signs", "utility")
 
 
 def read_npz(path: Path) -> Sheet:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {Path(member.filename).stem: member for member in archive.infolist()}
-            if "scores" not in members:
-                found = ", ".join(map(repr, [*members][:8])) or "nothing"
-                raise InputError(f"{path} holds {found}; name the arrays scores and signs")
-            wanted = {name: members[name] for name in _NAMES if name in members}
-            check_bytes(path, sum(member.file_size for member in wanted.values()))
-            # Every header first: a few bytes of one can ask for any amount of memory.
-            _check_layout(path, {name: _header(archive, m) for name, m in wanted.items()})
-            arrays = {name: _array(archive, member) for name, member in wanted.items()}
-    except InputError:
-        raise
-    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(
-            f"cannot read {path} ({first_line(error)}); "
-            "save it with numpy.savez(path, scores=..., signs=...)"
-        ) from error
-    return from_arrays(path, arrays)
+    def check(headers: Mapping[str, npz.Header]) -> None:
+        if "scores" not in headers:
+            found = ", ".join(map(repr, [*headers][:8])) or "nothing"
+            raise InputError(f"{path} holds {found}; name the arrays scores and signs")
+        _check_layout(path, headers)
+        check_bytes(path, sum(header.nbytes for header in headers.values()))
+
+    with memory.holding(path):
+        try:
+            return from_arrays(path, npz.read(path, _NAMES, check))
+        except npz.Unreadable as error:
+            raise InputError(
+                f"cannot read {path} ({error}); "
+                "save it with numpy.savez(path, scores=..., signs=...)"
+            ) from error
 
 
 def from_arrays(where: object, given: Mapping[str, Any]) -> Sheet:
@@ -53,21 +48,6 @@ def from_arrays(where: object, given: Mapping[str, Any]) -> Sheet:
         examples=np.arange(arrays["scores"].shape[1]),
         utility=arrays.get("utility"),
     )
-
-
-def _header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[tuple[int, ...], np.dtype]:
-    with archive.open(member) as file:
-        is_first = np.lib.format.read_magic(file) == (1, 0)
-        read = (
-            np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
-        )
-        shape, _, dtype = read(file)
-    return shape, dtype
-
-
-def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
-    with archive.open(member) as file:
-        return np.lib.format.read_array(file, allow_pickle=False)
 
 
 def _check_layout(where: object, headers: Mapping[str, tuple[tuple[int, ...], np.dtype]]) -> None:

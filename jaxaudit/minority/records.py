@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO, Any
 
+from jaxaudit.data import memory
 from jaxaudit.errors import InputError
 
 TEXT_KEYS = ("text", "facts", "message", "email_body", "body")
@@ -41,41 +42,52 @@ def read_records(
     By default the text is under the first of `TEXT_KEYS` that the first record has, and the group
     under the first of `GROUP_KEYS`. A list of paragraphs is a group of records.
     """
-    path, records, characters = Path(path).expanduser(), [], 0
-    keys: list[str | None] = []
+    path = Path(path).expanduser()
     try:
-        for where, row in _rows(path, text_key):
-            row = {str(key).strip().lower(): value for key, value in row.items()}
-            keys = keys or [
-                _key(row, text_key, TEXT_KEYS) or TEXT_KEYS[0],
-                _key(row, group_key, GROUP_KEYS),
-                value_key and value_key.lower(),
-            ]
-            if not keys[1] and (late := _key(row, None, GROUP_KEYS)):
-                raise InputError(f"{where} of {path} has a {late!r} and the first has none; add it")
-            found = _records(f"{where} of {path}", row, keys)
-            records += found
-            characters += sum(len(record.text) for record in found)
-            if len(records) > MAX_RECORDS or characters > MAX_CHARACTERS:
-                raise InputError(
-                    f"{path} has over {MAX_RECORDS:,} records or {MAX_CHARACTERS:,} characters; "
-                    "give a part of it"
-                )
+        with memory.holding(path):
+            return list(_within_limits(path, _all_records(path, text_key, group_key, value_key)))
     except InputError:
         raise
-    except (OSError, EOFError, ValueError, zlib.error) as error:
+    except (OSError, EOFError, ValueError, RecursionError, zlib.error) as error:
         cause = getattr(error, "strerror", None) or type(error).__name__
         raise InputError(
             f"cannot read {path} ({cause}); give a whole file of text in UTF-8"
         ) from None
-    return records
+
+
+def _all_records(
+    path: Path, text_key: str | None, group_key: str | None, value_key: str | None
+) -> Iterator[Record]:
+    keys: list[str | None] = []
+    for where, row in _rows(path, text_key):
+        row = {str(key).strip().lower(): value for key, value in row.items()}
+        keys = keys or [
+            _key(row, text_key, TEXT_KEYS) or TEXT_KEYS[0],
+            _key(row, group_key, GROUP_KEYS),
+            value_key and value_key.lower(),
+        ]
+        if not keys[1] and (late := _key(row, None, GROUP_KEYS)):
+            raise InputError(f"{where} of {path} has a {late!r} and the first has none; add it")
+        yield from _records(f"{where} of {path}", row, keys)
+
+
+def _within_limits(path: Path, records: Iterator[Record]) -> Iterator[Record]:
+    characters = 0
+    for count, record in enumerate(records, 1):
+        characters += len(record.text)
+        if count > MAX_RECORDS or characters > MAX_CHARACTERS:
+            raise InputError(
+                f"{path} has over {MAX_RECORDS:,} records or {MAX_CHARACTERS:,} characters; "
+                "give a part of it"
+            )
+        yield record
 
 
 def _key(row: Mapping[str, Any], given: str | None, usual: Sequence[str]) -> str | None:
     return given.lower() if given else next((key for key in usual if key in row), None)
 
 
-def _records(where: str, row: Mapping[str, Any], keys: Sequence[str | None]) -> list[Record]:
+def _records(where: str, row: Mapping[str, Any], keys: Sequence[str | None]) -> Iterator[Record]:
     for key, setting in zip(
         keys, ("data.text_key", "data.group_key", "the identifier's column"), strict=True
     ):
@@ -88,7 +100,8 @@ def _records(where: str, row: Mapping[str, Any], keys: Sequence[str | None]) -> 
     if not all(isinstance(part, str) for part in texts):
         raise InputError(f"{where} has no text under {keys[0]!r}; give text, or a list of texts")
     group = _as_label(group) or (where if isinstance(text, list) else None)
-    return [Record(_body(part), group, _as_label(value)) for part in texts]
+    label = _as_label(value)
+    return (Record(_body(part), group, label) for part in texts)
 
 
 def _as_label(value: Any) -> str | None:
@@ -200,6 +213,8 @@ def _files(folder: Path, text_key: str | None) -> _Rows:
             continue
         with path.open("rb") as file:
             content = file.read(MAX_LINE)
+        if len(content) == MAX_LINE:
+            raise InputError(f"{path} is one record of over {MAX_LINE:,} bytes; split or remove it")
         try:
             # A mail may be in any encoding, and its addresses and numbers survive a wrong one.
             text = content.decode(

@@ -1,7 +1,8 @@
 """A ready name or a YAML file, with overrides, to a checked recipe."""
 
+import itertools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +19,17 @@ from jaxaudit.recipes.sources import File
 AnyRecipe = Recipe | ConvexRecipe | MinorityRecipe
 
 MAX_BYTES = 100_000
+MAX_VALUES = 100_000  # With each alias written out. No file without aliases has as many.
 _READY = Path(__file__).parent / "ready"
 
 
 class _Loader(yaml.SafeLoader):
+    def construct_document(self, node: yaml.Node) -> Any:
+        """Aliases of aliases cost nothing to parse, and all memory to copy or to print."""
+        if next(itertools.islice(_written_out(node), MAX_VALUES, None), None):
+            raise yaml.YAMLError(f"its aliases stand for over {MAX_VALUES:,} values; use fewer")
+        return super().construct_document(node)
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         """Refuses a doubled key, where PyYAML would silently keep the last."""
         seen = set()
@@ -42,6 +50,20 @@ class _Loader(yaml.SafeLoader):
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+
+
+def _written_out(root: yaml.Node) -> Iterator[yaml.Node]:
+    """Each node as often as it is referred to, which is without end if it refers to itself."""
+    waiting = [iter([root])]
+    while waiting:
+        if (node := next(waiting[-1], None)) is None:
+            waiting.pop()
+            continue
+        yield node
+        if isinstance(node, yaml.MappingNode):
+            waiting.append(itertools.chain.from_iterable(node.value))
+        elif isinstance(node, yaml.SequenceNode):
+            waiting.append(iter(node.value))
 
 
 def ready_names() -> list[str]:

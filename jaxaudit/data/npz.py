@@ -1,0 +1,81 @@
+"""The one reader of .npz files. A few bytes of a header can ask for any amount of memory."""
+
+import math
+import zipfile
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import numpy as np
+import psutil
+
+from jaxaudit.errors import InputError, first_line
+
+
+class Unreadable(Exception):
+    """The file is absent, damaged or no .npz. The caller knows the remedy."""
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def read(
+    path: Path,
+    names: Collection[str] | None = None,
+    check: Callable[[Mapping[str, Header]], None] = lambda headers: None,
+) -> dict[str, np.ndarray]:
+    """Those of `names` that the file has, or all its arrays, with their checksums verified.
+
+    `check` sees every header before any array is read, and may raise an `InputError`.
+    """
+    try:
+        with zipfile.ZipFile(path) as archive:
+            members = {PurePosixPath(info.filename).stem: info for info in archive.infolist()}
+            wanted = [name for name in members if names is None or name in names]
+            # A file with none of them is shown as it is, so that a message can say what it holds.
+            found = {name: _header(archive, members[name]) for name in wanted or members}
+            check({name: header for name, (header, _) in found.items()})
+            for name in wanted:
+                _check_honest(name, *found[name])
+            _check_room(sum(found[name][0].nbytes for name in wanted))
+            return {name: _array(archive, members[name]) for name in wanted}
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # zipfile, each decompressor and NumPy's parser have their own.
+        raise Unreadable(first_line(error)[:200]) from error
+
+
+def _header(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[Header, int]:
+    """The header, and the number of bytes that follow it."""
+    with archive.open(member) as file:
+        is_first = np.lib.format.read_magic(file) == (1, 0)
+        parse = (
+            np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0
+        )
+        shape, _, dtype = parse(file)
+        return Header(shape, dtype), member.file_size - file.tell()
+
+
+def _check_honest(name: str, header: Header, stored: int) -> None:
+    if header.dtype.hasobject:
+        raise ValueError(f"{name} holds pickled objects, which could run code")
+    # Too few are refused too: zipfile verifies a checksum only at the member's end.
+    if header.nbytes != stored:
+        raise ValueError(f"the header of {name} promises {header.nbytes:,} bytes, not {stored:,}")
+
+
+def _check_room(size: int) -> None:
+    """The system would grant the memory, and kill the process without a word once it is used."""
+    if size > (free := psutil.virtual_memory().available):
+        raise MemoryError(f"the arrays take {size / 1e9:.3g} GB and {free / 1e9:.3g} GB are free")
+
+
+def _array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> np.ndarray:
+    with archive.open(member) as file:
+        return np.lib.format.read_array(file, allow_pickle=False)
