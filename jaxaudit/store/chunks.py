@@ -1,13 +1,13 @@
 """The scores of some runs of one method, as one .npz file."""
 
-import zipfile
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
 
-from jaxaudit.errors import InputError, first_line
+from jaxaudit.data import npz
+from jaxaudit.errors import InputError
 from jaxaudit.runs import Run
 from jaxaudit.store import files
 
@@ -35,26 +35,24 @@ _FIELDS = [field.name for field in fields(Evidence)]
 
 def write(directory: Path, owner: str, evidence: Evidence) -> None:
     with files.atomic(directory / f"{evidence.names()[0]}.npz") as file:
-        np.savez(file, allow_pickle=False, owner=owner, **asdict(evidence))
+        np.savez(file, allow_pickle=False, owner=owner, **vars(evidence))
 
 
 def read_all(directory: Path, owner: str) -> Iterator[Evidence]:
     """Every chunk, checked against its checksums and against the method that should own it."""
     for path in sorted(directory.glob("[!.]*.npz")):
         try:
-            with path.open("rb") as raw, zipfile.ZipFile(raw) as archive:
-                if member := archive.testzip():
-                    raise ValueError(f"wrong checksum for {member}")
-                file = np.lib.npyio.NpzFile(raw, allow_pickle=False)
-                if file["owner"] != owner:
-                    raise ValueError("it belongs to another audit or method")
-                evidence = Evidence(**{name: file[name] for name in _FIELDS})
-        except (ValueError, KeyError, EOFError, RuntimeError, OSError, zipfile.BadZipFile) as error:
+            arrays = npz.read(path)
+            if absent := {"owner", *_FIELDS} - arrays.keys():
+                raise npz.Unreadable(f"it has no {min(absent)}")
+            if arrays["owner"].tolist() != owner:
+                raise npz.Unreadable("it belongs to another audit or method")
+        except npz.Unreadable as error:
             raise InputError(
-                f"the chunk {path} is damaged ({first_line(error)}); "
+                f"the chunk {path} is damaged ({error}); "
                 "delete that file and run the audit again to recompute it"
             ) from error
-        yield evidence
+        yield Evidence(**{name: arrays[name] for name in _FIELDS})
 
 
 def select(chunks: Sequence[Evidence], runs: Sequence[Run]) -> Evidence | None:

@@ -1,6 +1,7 @@
-"""Files that are whole or absent, whenever the process dies."""
+"""Files that are whole or absent, whenever the process dies or the power fails."""
 
 import contextlib
+import errno
 import hashlib
 import json
 import os
@@ -10,53 +11,69 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from jaxaudit.errors import InputError
+
 _SCRATCH = f".{'[0-9a-f]' * 32}.tmp"
 
 
-def scratch_name(path: Path) -> Path:
-    """A hidden neighbour of `path` that no reader lists and no other writer uses."""
-    return path.with_name(f".{uuid.uuid4().hex}.tmp")
+def check_place(directory: Path) -> None:
+    for part in (directory, *directory.parents):
+        if part.exists() and not part.is_dir():
+            raise InputError(f"{part} is a file; give a folder to write to")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A hidden name for a file or folder, which becomes `path` if the block ends well."""
+    _make_folder(path.parent)
+    scratch = _scratch_name(path)
+    try:
+        yield scratch
+        scratch.replace(path)
+        _sync_folder(path.parent)
+    except OSError as error:
+        # A full disk's error names no file, and a hidden name would mean nothing to the user.
+        if error.errno and str(error.filename or scratch).startswith(str(scratch)):
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        raise
+    finally:
+        _remove(scratch)
 
 
 @contextlib.contextmanager
 def atomic(path: Path) -> Iterator[IO[bytes]]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = scratch_name(path)
-    try:
-        with scratch.open("xb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
+    with replacing(path) as scratch, _synced(scratch) as file:
+        yield file
 
 
 def remove_folder(path: Path) -> None:
     """Hides the folder before it empties it, so that half of it is never read."""
-    scratch = scratch_name(path)
+    scratch = _scratch_name(path)
     with contextlib.suppress(FileNotFoundError):
         path.rename(scratch)
-    shutil.rmtree(scratch, ignore_errors=True)
+    _remove(scratch)
 
 
 def remove_scratch(directory: Path) -> None:
     """Removes what killed writers left in `directory`. No live writer may be using it."""
     for path in directory.glob(_SCRATCH):
-        if path.is_dir():
-            shutil.rmtree(path, ignore_errors=True)
-        else:
-            path.unlink(missing_ok=True)
+        _remove(path)
 
 
 def write_all(directory: Path, contents: Mapping[str, bytes | None]) -> None:
-    """Writes each file, or removes it where its content is None."""
+    """Writes each file, or removes it where its content is None.
+
+    None is replaced until all are written, so that a full disk leaves no mix of old and new.
+    """
+    check_place(directory)
+    with contextlib.ExitStack() as renames:
+        for name, content in contents.items():
+            if content is not None:
+                with _synced(renames.enter_context(replacing(directory / name))) as file:
+                    file.write(content)
     for name, content in contents.items():
         if content is None:
             (directory / name).unlink(missing_ok=True)
-        else:
-            with atomic(directory / name) as file:
-                file.write(content)
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -70,3 +87,46 @@ def as_json(value: Any) -> bytes:
 def fingerprint(*values: Any) -> str:
     """Identifies JSON values, whatever the order of their keys."""
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _scratch_name(path: Path) -> Path:
+    """A hidden neighbour of `path` that no reader lists and no other writer uses."""
+    return path.with_name(f".{uuid.uuid4().hex}.tmp")
+
+
+def _remove(scratch: Path) -> None:
+    """As far as it can: a failure here would hide the one that is being reported."""
+    if scratch.is_dir():
+        shutil.rmtree(scratch, ignore_errors=True)
+    else:
+        with contextlib.suppress(OSError):
+            scratch.unlink()
+
+
+@contextlib.contextmanager
+def _synced(path: Path) -> Iterator[IO[bytes]]:
+    with path.open("xb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _make_folder(directory: Path) -> None:
+    if not directory.is_dir():
+        _make_folder(directory.parent)
+        directory.mkdir(exist_ok=True)
+        _sync_folder(directory.parent)
+
+
+def _sync_folder(directory: Path) -> None:
+    """Else a power cut could undo a chunk's rename, and keep the removal of its checkpoint."""
+    try:
+        descriptor = os.open(directory, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Some network and FUSE file systems cannot sync a folder, and Windows cannot open one.
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EACCES):
+            raise

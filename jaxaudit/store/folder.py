@@ -3,23 +3,22 @@
 import contextlib
 import itertools
 import re
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic
 
-import filelock
 import numpy as np
 from typing_extensions import TypeVar
 
-from jaxaudit.errors import InputError, first_line
+from jaxaudit.data import npz
+from jaxaudit.errors import InputError
 from jaxaudit.runs import Run
-from jaxaudit.store import chunks, files, locks, manifest
+from jaxaudit.store import chunks, files, locks, manifest, snapshots
 from jaxaudit.store.chunks import Evidence
 from jaxaudit.store.locks import Shard
 from jaxaudit.store.manifest import Look, Manifest, Stored
-from jaxaudit.store.snapshots import CHECKPOINTS, TRAINED, list_checkpoints
+from jaxaudit.store.snapshots import CHECKPOINTS, TRAINED
 
 _MANIFEST, _SPLIT, _SCORES = manifest.NAME, "split.npz", "scores"
 _REPORTS = ("report.json", "report.html", "report.csv", "figures")
@@ -54,9 +53,7 @@ class Folder(Generic[Own]):
                     folder.stored_runs(method)
                 folder._tidy(shard)  # Before any write, as leftovers may have filled the disk.
                 folder._write_manifest(folder.manifest)
-                if not (path / _SPLIT).exists():
-                    with files.atomic(path / _SPLIT) as file:
-                        np.savez(file, allow_pickle=False, **split)
+                _write_split(path / _SPLIT, split)
             yield folder
             with _manifest_lock(path):
                 folder._tidy(shard)
@@ -68,9 +65,7 @@ class Folder(Generic[Own]):
 
     @staticmethod
     def check_place(path: Path) -> None:
-        for part in (path, *path.parents):
-            if part.exists() and not part.is_dir():
-                raise InputError(f"{part} is a file; give a folder for the audit")
+        files.check_place(path)
 
     @staticmethod
     def check_unused(path: Path) -> None:
@@ -89,13 +84,12 @@ class Folder(Generic[Own]):
     def pool(self) -> np.ndarray:
         """The ids [m, batch size] of the examples in each forget batch."""
         try:
-            with (self.path / _SPLIT).open("rb") as raw:
-                split = np.lib.npyio.NpzFile(raw, allow_pickle=False)
-                return split["ids" if "ids" in split else "pool"]
-        except (ValueError, KeyError, EOFError, OSError, zipfile.BadZipFile) as error:
+            split = npz.read(self.path / _SPLIT, ("ids", "pool"))
+            return split["ids" if "ids" in split else "pool"]
+        except (npz.Unreadable, KeyError) as error:
             raise InputError(
-                f"{self.path / _SPLIT} is damaged ({first_line(error)}); "
-                "delete that file and run the audit again to write it anew"
+                f"{self.path / _SPLIT} is damaged ({error}); "
+                "run the command that started the audit again, which writes it anew"
             ) from error
 
     @property
@@ -144,9 +138,10 @@ class Folder(Generic[Own]):
         homes = (self.path.glob(f"{name}/*") for name in (_SCORES, CHECKPOINTS, TRAINED))
         for directory in itertools.chain([self.path, self.path / "figures"], *homes):
             files.remove_scratch(directory)
-        if (checkpoints := list_checkpoints(self.path)) and self._is_complete():
+        if (checkpoints := snapshots.list_checkpoints(self.path)) and self._is_complete():
             for checkpoint in checkpoints:
                 files.remove_folder(checkpoint)
+        snapshots.remove_empty_homes(self.path)
 
     def _is_complete(self) -> bool:
         return all(
@@ -166,18 +161,26 @@ class Folder(Generic[Own]):
         return self.path / _SCORES / name, owner
 
 
-def _manifest_lock(path: Path) -> filelock.BaseFileLock:
-    return filelock.FileLock(path / "locks" / "manifest.lock")
+def _manifest_lock(path: Path) -> contextlib.AbstractContextManager[None]:
+    return locks.waiting_for(path / "locks" / "manifest.lock")
+
+
+def _write_split(path: Path, split: Mapping[str, Any]) -> None:
+    """Unless it is there and sound. It follows from the identity, so a damaged one is no loss."""
+    with contextlib.suppress(npz.Unreadable):
+        npz.read(path)
+        return
+    with files.atomic(path) as file:
+        np.savez(file, allow_pickle=False, **split)
 
 
 def _updated(path: Path, request: Own) -> Own:
     if Folder.exists(path):
         stored = Folder.open(path, type(request))
-        # A method that failed before its first run may be mended, and keep its name.
         kept = {
             name: entry
             for name, entry in stored.manifest.methods.items()
-            if stored.manifest.protocol != "program" or stored.stored_runs(name)
+            if stored.manifest.binds_before_runs or stored.stored_runs(name)
         }
         return manifest.merge(stored.manifest.changed(methods=kept), request, path)
     Folder.check_unused(path)

@@ -1,8 +1,9 @@
 """Who may write to a folder: one process for each shard of the runs."""
 
 import contextlib
+import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +13,9 @@ import filelock
 from jaxaudit.errors import InputError, check_count
 
 Item = TypeVar("Item")
+
+_log = logging.getLogger(__name__)
+_QUIET_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -65,6 +69,21 @@ def claim(directory: Path, shard: Shard) -> filelock.BaseFileLock:
         f"another process is writing to {directory.parent}; "
         "wait for it to end or use another folder"
     )
+
+
+@contextlib.contextmanager
+def waiting_for(path: Path) -> Iterator[None]:
+    """Holds the lock. Where `flock` is missing, a dead holder on another host never frees it."""
+    lock = filelock.FileLock(path)
+    try:
+        lock.acquire(timeout=_QUIET_SECONDS)
+    except filelock.Timeout:
+        _log.warning("still waiting for %s; if no process writes there, delete that file", path)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def _is_free(path: Path) -> bool:

@@ -20,6 +20,11 @@ from jaxaudit.utility import Utility
 FORMAT = 1
 NAME = "manifest.json"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy")
+_ADVICE = {
+    "minority": "read it with `jaxaudit report` or jaxaudit.minority.load_report",
+    "pools": "read it with `jaxaudit report`, give the folder of one pool inside it",
+    **dict.fromkeys(("replicas", "convex", "program", "file"), "read it with `jaxaudit report`"),
+}
 
 Settings = dict[str, pydantic.JsonValue]
 
@@ -98,6 +103,11 @@ class Stored(pydantic.BaseModel, frozen=True, extra="forbid"):
         """This request, with what it must keep of the protocol's own part of `stored`."""
         raise NotImplementedError
 
+    @property
+    def binds_before_runs(self) -> bool:
+        """Whether a method's entry is fixed even while none of its runs is stored."""
+        return True
+
     def provenance(self) -> Settings:
         """What was audited, and with which libraries."""
         methods: Any = {name: entry.settings for name, entry in self.methods.items()}
@@ -139,6 +149,11 @@ class Manifest(Stored, frozen=True, extra="forbid"):
         tried = [method for method in self.methods if method not in CONTROL_NAMES]
         return 1 - (1 - self.confidence) / len(tried or self.methods)
 
+    @property
+    def binds_before_runs(self) -> bool:
+        # A user's function that failed in its first run may be mended, and keep its name.
+        return self.protocol != "program"
+
     def settings_of(self, method: str) -> list[Setting]:
         """Each way in which `method` has been read, in order, up to the present one."""
         earlier = [look.setting for look in self.looks if method in look.methods]
@@ -162,8 +177,10 @@ def protocol_of(folder: Path) -> str:
         if stored["format"] == FORMAT:
             return stored["protocol"]
     except (FileNotFoundError, NotADirectoryError) as error:
-        raise InputError(f"{folder} has no {NAME}; give a folder that an audit wrote") from error
-    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{folder} has no {NAME}; give a folder that an audit wrote, or finish that audit"
+        ) from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise _damaged(path, error) from error
     raise InputError(
         f"{path} has format {stored['format']!r} and this jaxaudit reads {FORMAT}; upgrade jaxaudit"
@@ -172,7 +189,10 @@ def protocol_of(folder: Path) -> str:
 
 def read(folder: Path, kind: type[Kind]) -> Kind:
     if (protocol := protocol_of(folder)) not in get_args(kind.model_fields["protocol"].annotation):
-        raise InputError(f"{folder} holds another kind of audit ({protocol!r}); use another folder")
+        advice = _ADVICE.get(str(protocol), "upgrade jaxaudit")
+        raise InputError(
+            f"{folder} holds another kind of audit ({protocol!r}); {advice}, or use another folder"
+        )
     try:
         return kind.model_validate(json.loads((folder / NAME).read_bytes()))
     except ValueError as error:

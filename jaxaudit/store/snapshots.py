@@ -1,4 +1,9 @@
-"""Replicas' weights on disk, through Orbax: checkpoints, and trained replicas that are kept."""
+"""Replicas' weights on disk: checkpoints, and trained replicas that are kept.
+
+Not through Orbax, whose handlers assume that all hosts save one model together. Under
+`jax.distributed` they refuse a host's own JAX arrays, and write NumPy arrays on process 0 alone.
+Here each host saves different replicas at its own pace.
+"""
 
 import contextlib
 import json
@@ -10,12 +15,14 @@ from typing import Any
 
 import numpy as np
 
+from jaxaudit.data import npz
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.runs import Run
 from jaxaudit.store import files
 
 CHECKPOINTS, TRAINED = "checkpoints", "trained"
-_INDEX = "index.json"
+_INDEX, _ARRAYS = "index.json", "arrays/arrays.npz"
+_HOMES = f"{CHECKPOINTS}/{'[0-9a-f]' * 16}"
 
 
 @dataclass(frozen=True)
@@ -57,16 +64,17 @@ class Snapshots:
 
     def save(self, runs: Sequence[Run], done: int, state: Sequence[Any], *, keep: bool) -> None:
         """Stores the first len(runs) rows of `state`, then drops checkpoints that it outdates."""
-        from jaxaudit.store import weights  # Orbax is slow to import, and a short audit needs none.
-
         arrays = [np.asarray(array)[: len(runs)] for array in state]
-        path = self._homes[keep] / f"{runs[0]}-{files.fingerprint(runs, done)}"
+        path = self._homes[keep] / _name(runs, done)
         saved = _Saved(path, done, tuple(runs), _checksum(arrays), keep)
-        scratch = files.scratch_name(path)
-        weights.save(scratch / "arrays", arrays)
-        files.write_json(scratch / _INDEX, {"done": done, "runs": runs, "crc32": saved.checksum})
-        files.remove_folder(path)
-        scratch.rename(path)
+        # The .npy format would forget a type such as bfloat16.
+        types = [array.dtype.name for array in arrays]
+        with files.replacing(path) as scratch:
+            with files.atomic(scratch / _ARRAYS) as file:
+                np.savez(file, *arrays, allow_pickle=False, types=types)
+            index = {"done": done, "runs": runs, "crc32": saved.checksum}
+            files.write_json(scratch / _INDEX, index)
+            files.remove_folder(path)
         self._add(saved)
         self.discard(())
 
@@ -90,8 +98,18 @@ class Snapshots:
 
 def list_checkpoints(folder: Path) -> list[Path]:
     """Those of every computation. The names are matched in full: a user's may lie beside them."""
-    pattern = f"{CHECKPOINTS}/{'[0-9a-f]' * 16}/[!.]*/{_INDEX}"
-    return [index.parent for index in folder.glob(pattern)]
+    return [index.parent for index in folder.glob(f"{_HOMES}/[!.]*/{_INDEX}")]
+
+
+def remove_empty_homes(folder: Path) -> None:
+    """No live writer may be using `folder`."""
+    for home in [*folder.glob(_HOMES), folder / CHECKPOINTS]:
+        with contextlib.suppress(OSError):
+            home.rmdir()
+
+
+def _name(runs: Sequence[Run], done: int) -> str:
+    return f"{runs[0]}-{files.fingerprint(runs, done)}"
 
 
 def _checksum(arrays: Sequence[np.ndarray]) -> int:
@@ -105,21 +123,23 @@ def _read_index(index: Path, kept: bool) -> _Saved:
     try:
         entry = json.loads(index.read_bytes())
         runs = tuple(Run(*run) for run in entry["runs"])
+        # The name is their checksum. A wrong position would skip or repeat steps unnoticed.
+        if _name(runs, entry["done"]) != index.parent.name:
+            raise ValueError("its index names other runs or another step")
         return _Saved(index.parent, entry["done"], runs, entry["crc32"], kept)
-    except (ValueError, KeyError, TypeError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         raise _damaged(index.parent, error) from error
 
 
 def _restore(saved: _Saved) -> list[np.ndarray]:
-    from jaxaudit.store import weights
+    import jax.numpy as jnp
 
     try:
-        arrays = weights.restore(saved.path / "arrays")
+        stored = npz.read(saved.path / _ARRAYS)
+        arrays = [stored[f"arr_{i}"].view(jnp.dtype(t)) for i, t in enumerate(stored["types"])]
         if _checksum(arrays) != saved.checksum:
             raise ValueError("wrong checksum")
-    except MemoryError:
-        raise
-    except Exception as error:  # Orbax, NumPy and zipfile each have their own.
+    except (npz.Unreadable, ValueError, KeyError, TypeError) as error:
         raise _damaged(saved.path, error) from error
     return arrays
 
