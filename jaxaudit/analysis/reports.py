@@ -1,7 +1,8 @@
 """Stored scores to a report. Cheap, and needs nothing but the folder."""
 
+import functools
 import os
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,23 +11,29 @@ import numpy as np
 
 from jaxaudit import bounds
 from jaxaudit.analysis.several import Several
-from jaxaudit.analysis.verdicts import judge, judge_method
+from jaxaudit.analysis.verdicts import check_testable, judge, judge_method, shares_trainings
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.certificate import audited_delta
 from jaxaudit.claims import Claim, as_claim, on_trial
 from jaxaudit.errors import InputError
 from jaxaudit.leaks.baselines import Baselines, bound_as_the_paper
 from jaxaudit.leaks.exposure import measure_exposure, measure_sides
-from jaxaudit.leaks.references import find_reference_leak, reference_ceiling
+from jaxaudit.leaks.references import ReferenceLeak, find_reference_leak
 from jaxaudit.leaks.scores import Reading, find_leak
 from jaxaudit.names import CONTROL_NAMES
 from jaxaudit.report import Bounds, Choice, Report, Result, StepResult
 from jaxaudit.store import Evidence, Folder
 from jaxaudit.store.chunks import PARTS
-from jaxaudit.store.manifest import Manifest, protocol_of, read
+from jaxaudit.store.manifest import Entry, Manifest, protocol_of, read
 from jaxaudit.utility import Utility
 
 _DELTAS = (0.0, 1e-8, 1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.5)
+
+# Attacks one method's evidence. It gives the fields of the result that depend on the protocol, and
+# what a verdict reads again.
+_Examiner = Callable[
+    [Evidence, Entry, bounds.Epsilon], tuple[dict[str, Any], Reading | ReferenceLeak]
+]
 
 
 def load_report(
@@ -68,8 +75,9 @@ def load_report(
 def conclude(folder: Folder, requested: Collection[str]) -> Report:
     """The report, which is saved in the folder once all `requested` methods are in it."""
     report = analyse(folder)
-    if all(method in report for method in requested):
+    if report.results:  # They are shown even while another method is unfinished.
         folder.record_look([result.method for result in report.results])
+    if all(method in report for method in requested):
         folder.write_report(report.files())
     return report
 
@@ -77,26 +85,28 @@ def conclude(folder: Folder, requested: Collection[str]) -> Report:
 def analyse(folder: Folder) -> Report:
     """The results of every method that has all its runs."""
     manifest = folder.manifest
+    check_testable(manifest)
+    examine = _examiner(folder)
     tried = on_trial([*manifest.methods]) if manifest.claim else []
     results, findings, unfinished = [], [], []
     for method in manifest.methods:
         if not (evidence := folder.read_made(method)):
             unfinished.append(method)
             continue
-        result, reading = _result(method, evidence, folder)
+        result, reading = _result(method, evidence, manifest, examine)
         results.append(result)
         if method in tried:
             findings.append(judge_method(folder, method, reading))
-    # A user's program need not measure utility.
     sizes, utility = manifest.identity.pool, manifest.utility
     if manifest.protocol == "program" and not any(result.utility for result in results):
-        utility = None
+        utility = None  # A user's program need not measure it.
     return Report(
         results=tuple(_flag_collapse(result, results, utility) for result in results),
         verdict=judge(manifest, findings) if findings else None,
         unfinished=tuple(unfinished),
         protocol=manifest.protocol,
         seed=manifest.identity.seed,
+        fixed_start=manifest.identity.task.get("init_seed") is not None,
         pool=manifest.pool,
         batches=sizes.batches,
         batch_size=sizes.batch_size,
@@ -114,38 +124,28 @@ def analyse(folder: Folder) -> Report:
     )
 
 
-def _result(method: str, evidence: Evidence, folder: Folder) -> tuple[Result, Reading | None]:
-    manifest = folder.manifest
+def _examiner(folder: Folder) -> _Examiner:
+    if folder.manifest.protocol == "convex":
+        return functools.partial(_of_parameters, folder.manifest)
+    return functools.partial(_of_scores, folder.manifest, functools.cache(folder.pool))
+
+
+def _result(
+    method: str, evidence: Evidence, manifest: Manifest, examine: _Examiner
+) -> tuple[Result, Reading | ReferenceLeak]:
     entry = manifest.methods[method]
     guarantee = bounds.Epsilon(audited_delta(entry.certificate, manifest.delta))
-    utility = [
-        _means(dict(zip(PARTS, view.T, strict=False))) for view in evidence.utility.swapaxes(0, 1)
-    ]
+    found, reading = examine(evidence, entry, guarantee)
     named = {name: evidence.diagnostics[name] for name in evidence.diagnostics.dtype.names or ()}
-    if manifest.protocol == "convex":
-        reading, found = None, _of_parameters(evidence, manifest, guarantee)
-        utility = [{part: entry.diagnostics[f"{part}_loss"] for part in ("retain", "forget")}]
-    else:
-        reading = _read(evidence, -1, manifest)
-        found = _of_scores(evidence, reading, folder, guarantee)
-    steps = [
-        StepResult(
-            step,
-            _read(evidence, view, manifest).bound(guarantee, manifest.confidence),
-            utility[view],
-        )
-        for view, step in enumerate(entry.steps)
-    ]
     result = Result(
         method=method,
         delta=guarantee.delta,
         certificate=entry.certificate,
         caveat=entry.caveat,
-        utility=utility[-1],
+        shared_training=shares_trainings(manifest, method),
         collapsed=False,
         diverged=int(evidence.diverged.sum()),
         diagnostics={**entry.diagnostics, **dict.fromkeys(named), **_means(named)},
-        steps=tuple(steps),
         seconds=float(evidence.seconds.sum()),
         **found,
     )
@@ -159,9 +159,14 @@ def _read(evidence: Evidence, view: int, manifest: Manifest) -> Reading:
 
 
 def _of_scores(
-    evidence: Evidence, reading: Reading, folder: Folder, guarantee: bounds.Epsilon
-) -> dict[str, Any]:
-    manifest, leak = folder.manifest, reading.leak
+    manifest: Manifest,
+    pool: Callable[[], np.ndarray],
+    evidence: Evidence,
+    entry: Entry,
+    guarantee: bounds.Epsilon,
+) -> tuple[dict[str, Any], Reading]:
+    reading = _read(evidence, -1, manifest)
+    leak = reading.leak
     runs, confidence, delta = manifest.runs, manifest.confidence, guarantee.delta
     test = reading.choose(guarantee, confidence)
     baselines = Baselines()
@@ -175,6 +180,15 @@ def _of_scores(
             attack="joint" if leak.attack == "joint" else "batchwise",
         )
     m = evidence.signs.shape[1]
+    utility = [
+        _means(dict(zip(PARTS, view.T, strict=True))) for view in evidence.utility.swapaxes(0, 1)
+    ]
+    steps = [
+        StepResult(
+            step, _read(evidence, view, manifest).bound(guarantee, confidence), utility[view]
+        )
+        for view, step in enumerate(entry.steps)
+    ]
     return {
         "epsilon": reading.bound(guarantee, confidence, test),
         "together": reading.bound(guarantee, manifest.shared_confidence),
@@ -187,26 +201,28 @@ def _of_scores(
         ),
         "curve": tuple((d, reading.bound(bounds.Epsilon(d), confidence, test)) for d in _DELTAS),
         "choice": Choice(leak.attack, leak.scale, test.name),
-        "exposure": measure_exposure(
-            leak.weights, evidence.signs[runs.calibration :], folder.pool()
-        ),
-    }
+        "exposure": measure_exposure(leak.weights, evidence.signs[runs.calibration :], pool()),
+        "utility": utility[-1],
+        "steps": tuple(steps),
+    }, reading
 
 
 def _of_parameters(
-    evidence: Evidence, manifest: Manifest, guarantee: bounds.Epsilon
-) -> dict[str, Any]:
+    manifest: Manifest, evidence: Evidence, entry: Entry, guarantee: bounds.Epsilon
+) -> tuple[dict[str, Any], ReferenceLeak]:
     is_unlearned, confidence = evidence.signs[:, 0] > 0, manifest.confidence
     leak = find_reference_leak(evidence.scores[:, -1], is_unlearned, manifest.runs.calibration)
     return {
         "epsilon": leak.bound(guarantee, confidence),
         "together": leak.bound(guarantee, manifest.shared_confidence),
-        "ceiling": reference_ceiling((len(leak.new[0]), len(leak.new[1])), guarantee, confidence),
+        "ceiling": leak.ceiling(guarantee, confidence),
         "bounds": Bounds(),
         "curve": (),
         "choice": Choice("two_gaussians", "raw", "two samples"),
         "exposure": measure_sides(*leak.new),
-    }
+        "utility": {part: entry.diagnostics[f"{part}_loss"] for part in ("retain", "forget")},
+        "steps": (),
+    }, leak
 
 
 def _flag_collapse(result: Result, results: list[Result], utility: Utility | None) -> Result:

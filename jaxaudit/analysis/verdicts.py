@@ -7,10 +7,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jaxaudit import bounds
+from jaxaudit.bounds import candidates
 from jaxaudit.bounds.chance import log_secret_count
+from jaxaudit.certificate import audited_delta
 from jaxaudit.claims import Claim, Finding, Verdict, decide, on_trial
 from jaxaudit.errors import InputError
-from jaxaudit.leaks.references import find_reference_leak, reference_ceiling
+from jaxaudit.leaks.references import ReferenceLeak, reference_ceiling
 from jaxaudit.leaks.scores import ANYTIME_SHARE, Reading, find_leak, fixed_confidence
 from jaxaudit.runs import Run, Runs
 from jaxaudit.store import Evidence, Folder
@@ -18,11 +20,15 @@ from jaxaudit.store.manifest import Manifest
 
 # The claim is tested again when the evaluation runs have grown by this factor.
 _GROWTH = 1.25
+_CHOICE_CONFIDENCE = 0.95
 
 
 @dataclass
 class EarlyStop:
-    """Says when the anytime test has refuted the claim for every one of `methods`."""
+    """Says when the anytime test has refuted the claim for every one of `methods`.
+
+    It never does in an audit that is not to stop early.
+    """
 
     folder: Folder
     methods: Sequence[str]
@@ -31,15 +37,17 @@ class EarlyStop:
     _refuted: set[str] = field(default_factory=set)
 
     def is_reached_already(self) -> bool:
+        if not self.folder.manifest.stops_early:
+            return False
         stored = set.intersection(*map(self.folder.stored_runs, self.methods))
         runs = self.folder.manifest.runs.all()
         first_gap = next((place for place, run in enumerate(runs) if run not in stored), 0)
         return first_gap > 0 and self.is_reached(runs[first_gap - 1])
 
     def is_due(self, last: Run) -> bool:
-        return (
-            last.phase == 1 and self._due <= last.number + 1 < self.folder.manifest.runs.evaluation
-        )
+        manifest = self.folder.manifest
+        is_within = last.phase == 1 and self._due <= last.number + 1 < manifest.runs.evaluation
+        return manifest.stops_early and is_within
 
     def is_reached(self, last: Run) -> bool:
         """Call it when `last` has been stored."""
@@ -64,12 +72,36 @@ class EarlyStop:
         return True
 
 
-def judge_method(folder: Folder, method: str, current: Reading | None) -> Finding:
-    """`current` is the report's own reading, which saves attacking again where it is the first."""
+def shares_trainings(manifest: Manifest, method: str) -> bool:
+    """Whether its certificate let all runs with one secret start from one trained model."""
+    entry = manifest.methods[method]
+    is_few = manifest.protocol == "replicas" and (
+        manifest.identity.pool.batches <= candidates.MAX_BATCHES
+    )
+    return bool(is_few and entry.certificate and entry.certificate.any_start and not entry.steps)
+
+
+def check_testable(manifest: Manifest) -> None:
+    """Refuses a claim that may rest on training's randomness, where runs do not draw it afresh."""
+    claim = manifest.claim
+    for method, entry in manifest.methods.items():
+        own = entry.certificate
+        if not (claim and own and shares_trainings(manifest, method)):
+            continue
+        if claim.epsilon < own.epsilon or claim.guarantee.delta < own.delta:
+            raise InputError(
+                f"runs of {method!r} with one secret share a trained model, which could refute a "
+                f"true claim that goes beyond its certificate; claim at least ε = {own.epsilon:g} "
+                f"and δ = {own.delta:g}, or set pool.batches above {candidates.MAX_BATCHES}"
+            )
+
+
+def judge_method(folder: Folder, method: str, current: Reading | ReferenceLeak) -> Finding:
+    """`current` is the report's own, which saves attacking again where it is the first reading."""
     manifest = folder.manifest
     claim, confidence = _terms(manifest)
-    if current is None:
-        return _judge_convex(folder, method)
+    if isinstance(current, ReferenceLeak):
+        return _judge_draws(manifest, method, current)
     first = manifest.settings_of(method)[0]
     if (first.runs.calibration, first.attack) == (manifest.runs.calibration, manifest.attack):
         reading = Reading(current.leak, first.runs.evaluation, manifest.may_grow)
@@ -77,10 +109,15 @@ def judge_method(folder: Folder, method: str, current: Reading | None) -> Findin
         reading = _first_reading(folder, method, len(current.leak.log_p))
     least, leak = -log_secret_count(manifest.identity.pool.batches), reading.leak
     perfect = replace(leak, held_out=np.full(1, least), log_p=np.full(len(leak.log_p), least))
-    found, ceiling = (
-        replace(reading, leak=x).bound(claim.guarantee, confidence) for x in (leak, perfect)
-    )
-    return Finding.of(method, claim, found, ceiling)
+
+    def bound(of: Reading) -> float:
+        # A later reading may have another δ or more methods. Were the test to follow those, trying
+        # several would be a multiple test.
+        lasting = bounds.Epsilon(audited_delta(manifest.methods[method].certificate, 0.0))
+        test = of.choose(lasting, _CHOICE_CONFIDENCE) if manifest.may_grow else None
+        return of.bound(claim.guarantee, confidence, test)
+
+    return Finding.of(method, claim, bound(reading), bound(replace(reading, leak=perfect)))
 
 
 def judge(manifest: Manifest, findings: Sequence[Finding]) -> Verdict:
@@ -111,18 +148,13 @@ def _first_reading(folder: Folder, method: str, runs: int) -> Reading:
     return Reading(leak, first.runs.evaluation, folder.manifest.may_grow)
 
 
-def _judge_convex(folder: Folder, method: str) -> Finding:
+def _judge_draws(manifest: Manifest, method: str, leak: ReferenceLeak) -> Finding:
     """Its draws have no p-value of their own, so the error rate is spent over the readings."""
-    manifest = folder.manifest
     claim, confidence = _terms(manifest)
     earlier = manifest.settings_of(method).index(manifest.setting)
     share = ANYTIME_SHARE / (earlier * (earlier + 1)) if earlier else 1 - ANYTIME_SHARE
-    confidence, evidence = 1 - share * (1 - confidence), _evidence(folder, method, manifest.runs)
-    leak = find_reference_leak(
-        evidence.scores[:, -1], evidence.signs[:, 0] > 0, manifest.runs.calibration
-    )
-    ceiling = reference_ceiling((len(leak.new[0]), len(leak.new[1])), claim.guarantee, confidence)
-    return Finding.of(method, claim, leak.bound(claim.guarantee, confidence), ceiling)
+    terms = claim.guarantee, 1 - share * (1 - confidence)
+    return Finding.of(method, claim, leak.bound(*terms), leak.ceiling(*terms))
 
 
 def _evidence(folder: Folder, method: str, runs: Runs) -> Evidence:

@@ -2,32 +2,37 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from jaxaudit.analysis.reports import conclude
-from jaxaudit.analysis.verdicts import EarlyStop
+from jaxaudit.analysis.terms import Terms
+from jaxaudit.analysis.verdicts import EarlyStop, check_testable
 from jaxaudit.auditing import hosts, pools
 from jaxaudit.auditing.identity import describe
 from jaxaudit.auditing.preparation import prepare
 from jaxaudit.auditing.runner import Runner
 from jaxaudit.auditing.stages import share
-from jaxaudit.bounds.checks import check_levels
-from jaxaudit.claims import Claim, as_claim, on_trial
+from jaxaudit.claims import Claim
 from jaxaudit.data import Data, from_arrays
 from jaxaudit.engine import Compute
 from jaxaudit.errors import InputError
 from jaxaudit.game import Game, Pool, divide
-from jaxaudit.leaks.scores import eligible
 from jaxaudit.learning.task import Task
 from jaxaudit.learning.vetting import vetted
 from jaxaudit.progress import Progress
 from jaxaudit.report import Report
 from jaxaudit.runs import Runs
 from jaxaudit.store import Folder, Shard
-from jaxaudit.unlearning import AnyMethod
+from jaxaudit.unlearning import CONTROLS, AnyMethod, Method
+
+_OWN_TRAINING = (
+    "Its training is not that of the controls, so they do not show what the attack would find in "
+    "it without unlearning."
+)
 
 
 def audit(
@@ -73,44 +78,47 @@ def audit(
         progress: whether to show progress on standard error.
         recipe: the recipe that all this came from, for the manifest.
     """
-    check_levels(delta, confidence)
-    part, claim, shown = Shard.parse(shard), as_claim(claim, delta), Progress(shown=progress)
-    if claim and part != Shard():
+    part, shown = Shard.parse(shard), Progress(shown=progress)
+    own = hosts.own_shard(part)
+    terms = Terms.of(delta, confidence, attack, claim, stop_early=stop_early and own == Shard())
+    if terms.claim and part != Shard():
         raise InputError("one shard cannot test a claim; give it to the report of the whole audit")
     data = _as_data(data, test)
     game = divide(data, pool, seed)
     data = pools.mislabelled(data, game) if pool.kind == "mislabelled" else data
-    eligible(attack, m=len(game.pool), calibration=runs.calibration)
     task = vetted(task, data)
     every_method, stages = prepare(task, data, game, methods, controls=controls, compute=compute)
-    if claim:
-        on_trial([*every_method])
+    terms.check(every_method, m=len(game.pool), calibration=runs.calibration)
     if pool.kind == "vulnerable":  # Only now, so that a faulty method costs no pilot.
         game = _with_vulnerable_pool(task, data, pool, game, Path(out), compute, shown)
         every_method, stages = prepare(
             task, data, game, methods, controls=controls, compute=compute
         )
 
-    own = hosts.own_shard(part)
+    every_method = {name: _with_caveat(method) for name, method in every_method.items()}
     request = describe(task, data, game, every_method, runs).changed(
+        **vars(terms),
         pool=data.pool_name or pool.name,
-        delta=float(delta),
-        confidence=float(confidence),
-        attack=attack,
-        claim=claim,
-        stops_early=bool(claim and stop_early and own == Shard()),
         recipe=None if recipe is None else dict(recipe),
     )
+    stored = Folder.open(Path(out)).manifest.methods if Folder.exists(Path(out)) else {}
+    check_testable(request.changed(methods=stored | request.methods))
     split = game.parts() | ({} if data.ids is None else {"ids": data.ids[game.pool]})
     with Folder.writing(Path(out), request, split, own) as folder:
         hosts.check_shared(folder, part)
-        stop = EarlyStop(folder, [*every_method]) if request.stops_early else None
+        stop = EarlyStop(folder, [*every_method])
         runner = Runner(folder, game, share(task, data, game), stages, compute, shown, own, stop)
         runner.complete(dict.fromkeys(stages, own.of(runs.all())))
         hosts.wait_for_all("end")
-        report = conclude(folder.changed(stopped_at=stop.made if stop else None), every_method)
+        report = conclude(folder.changed(stopped_at=stop.made), every_method)
     hosts.wait_for_all("exit")  # JAX takes a host that leaves long before the others for failed.
     return report
+
+
+def _with_caveat(method: Method) -> Method:
+    if any(method.train is control.train for control in CONTROLS.values()):
+        return method
+    return replace(method, caveat=" ".join(filter(None, [method.caveat, _OWN_TRAINING])))
 
 
 def _with_vulnerable_pool(

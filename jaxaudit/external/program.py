@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from jaxaudit.analysis.reports import conclude
+from jaxaudit.analysis.terms import Terms
 from jaxaudit.analysis.verdicts import EarlyStop
-from jaxaudit.bounds.checks import check_levels
-from jaxaudit.claims import Claim, as_claim, on_trial
+from jaxaudit.claims import Claim
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.external.challenge import Assignment, assign, set_up
 from jaxaudit.external.code import fingerprint
 from jaxaudit.external.scores import UTILITY, as_evidence
 from jaxaudit.game import Pool
-from jaxaudit.leaks.scores import eligible
 from jaxaudit.names import with_controls
 from jaxaudit.progress import Progress
 from jaxaudit.report import Report
@@ -54,13 +53,11 @@ def audit_program(
 
     The other arguments are those of `audit`.
     """
-    check_levels(delta, confidence)
-    claim, methods = as_claim(claim, delta), with_controls(methods, {}, wanted=False)
+    terms = Terms.of(delta, confidence, attack, claim, stop_early=stop_early)
+    methods = with_controls(methods, {}, wanted=False)
     game, out = set_up(examples, pool, runs, seed), Path(out)
     (m, batch_size), split = game.pool.shape, game.fingerprint()
-    eligible(attack, m=m, calibration=runs.calibration)
-    if claim:
-        on_trial([*methods])
+    terms.check(methods, m=m, calibration=runs.calibration)
     sizes = Sizes(batches=m, batch_size=batch_size, retain=len(game.retain), test=len(game.test))
     request = Manifest(
         protocol="program",
@@ -69,18 +66,14 @@ def audit_program(
         runs=runs,
         pool=pool.name,
         utility=UTILITY,
-        delta=float(delta),
-        confidence=float(confidence),
-        attack=attack,
-        claim=claim,
-        stops_early=bool(claim and stop_early),
         versions=[library_versions()],
+        **vars(terms),
     )
     with Folder.writing(out, request, game.parts(), Shard()) as folder:
         stop, shown = EarlyStop(folder, [*methods]), Progress(shown=progress)
         stored = {name: folder.stored_runs(name) for name in methods}
         left = [run for run in runs.all() if any(run not in done for done in stored.values())]
-        left = [] if request.stops_early and stop.is_reached_already() else left
+        left = [] if stop.is_reached_already() else left
         shown.say(f"{len(left):,} of {runs.total:,} runs are still to be made")
         shown.start(len(left))
         for run, (signs, assignment) in zip(left, assign(game, runs, left), strict=True):
@@ -90,7 +83,7 @@ def audit_program(
                 seconds = time.perf_counter() - began
                 folder.write(name, as_evidence([run], scores[None], signs[None], utility, seconds))
             shown.advance(1)
-            if request.stops_early and stop.is_reached(run):
+            if stop.is_reached(run):
                 break
         shown.finish()
         return conclude(folder.changed(stopped_at=stop.made), methods)

@@ -4,19 +4,24 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxaudit.analysis.reports import analyse, conclude
-from jaxaudit.bounds.checks import check_levels
-from jaxaudit.claims import Claim, as_claim, on_trial
+from jaxaudit.analysis.terms import Terms
+from jaxaudit.claims import Claim
 from jaxaudit.errors import InputError, check_count
 from jaxaudit.external import answers, npz
-from jaxaudit.external.secrets import check_models, check_secrets
+from jaxaudit.external.secrets import (
+    check_models,
+    check_none_dropped,
+    check_secrets,
+    without_copies,
+)
 from jaxaudit.external.sheets import UNNAMED, Sheet
-from jaxaudit.leaks.scores import eligible
 from jaxaudit.report import Report
 from jaxaudit.runs import MIN_CALIBRATION, Run, Runs, Setting
 from jaxaudit.store import Evidence, Folder, Manifest, Shard
@@ -50,8 +55,7 @@ def analyze(
 
     The other arguments are those of `audit`.
     """
-    check_levels(delta, confidence)
-    claim = as_claim(claim, delta)
+    terms = Terms.of(delta, confidence, attack, claim, stop_early=False)
     key = None if challenge is None else answers.read_key(Path(challenge))
     if key and calibration_runs not in (None, key.calibration):
         raise InputError(
@@ -66,9 +70,7 @@ def analyze(
     first = next(iter(sheets.values()))
     assert first.signs is not None
     (count, m), examples = first.signs.shape, len(first.examples)
-    eligible(attack, m=m, calibration=calibration)
-    if claim:
-        on_trial([*sheets])
+    terms.check(sheets, m=m, calibration=calibration)
 
     runs = Runs(calibration, count - calibration)
     planned = [] if planned_runs is None else [Setting(Runs(calibration, planned_runs), attack)]
@@ -85,13 +87,10 @@ def analyze(
         runs=runs,
         pool=key.kind if key else None,
         utility=None if first.utility is None else UTILITY,
-        delta=float(delta),
-        confidence=float(confidence),
-        attack=attack,
-        claim=claim,
         may_grow=bool(planned),
         looks=[Look(setting=setting, methods=tuple(sheets)) for setting in planned],
         versions=[library_versions()],
+        **vars(terms),
     )
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -126,7 +125,7 @@ def read_sheets(
         sheets, is_table = read_table(Path(source)), True
     if key:
         sheets = {name: answers.marked(where, s, key, by_id=is_table) for name, s in sheets.items()}
-    for sheet in sheets.values():
+    for name, sheet in sheets.items():
         if sheet.signs is None:
             raise InputError(
                 f"{where} has no signs; add them, or give the challenge that it answers"
@@ -138,6 +137,7 @@ def read_sheets(
         check_count(
             "the number of calibration runs", calibration, MIN_CALIBRATION, len(sheet.runs) - 1
         )
+        check_none_dropped(where, sheet.runs[calibration:])
         check_secrets(where, sheet.signs, calibration, sheet.runs)
         check_models(where, sheet.scores, sheet.signs, sheet.runs)
         if not all(np.isfinite(part).any() for part in np.split(sheet.scores, [calibration])):
@@ -145,6 +145,8 @@ def read_sheets(
                 f"{where} has no finite score in all its calibration or evaluation runs; "
                 "check how it was written"
             )
+        if not key:  # A challenge's secrets are ours, and repeat by chance alone.
+            sheets[name] = replace(sheet, scores=without_copies(sheet.scores, sheet.signs))
     return sheets
 
 

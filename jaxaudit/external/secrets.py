@@ -14,6 +14,7 @@ from jaxaudit.errors import InputError, check_count
 # Each check refuses honest secrets at most this often.
 _LOG_LEVEL = math.log(1e-6)
 _ECHO_RUNS = 4096  # The search for a repeated stretch is quadratic.
+_RESCORED = 1e-3  # How far rounding may move the scores of a model that is scored again.
 
 
 def check_secrets(where: object, signs: np.ndarray, calibration: int, run_ids: np.ndarray) -> None:
@@ -55,6 +56,37 @@ def check_models(where: object, scores: np.ndarray, signs: np.ndarray, run_ids: 
             f"runs {first} and {second} in {where} repeat one secret and all its scores, while "
             "other runs of one secret differ; give each model once"
         )
+
+
+def check_none_dropped(where: object, run_ids: np.ndarray) -> None:
+    """Refuses evaluation runs that are numbered in a row but for some. Seeds as ids pass."""
+    if run_ids.dtype.kind not in "iu" or len(run_ids) < 2:
+        return
+    steps = np.diff(run_ids)
+    if steps.max() > 1 and np.median(steps) == 1 and steps.mean() < 2:
+        raise InputError(
+            f"{where} is missing run {run_ids[np.argmax(steps > 1)] + 1}, and leaving runs out can "
+            "bias a bound; give it with empty scores, or renumber the runs if it never existed"
+        )
+
+
+def without_copies(scores: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """`scores`, with NaN for each run that has an earlier one's secret and nearly all its scores.
+
+    Where secrets seldom repeat, `check_models` cannot tell such a copy from deterministic training.
+    An attack that has learned from the first names its secret, so one copy would prove a leak.
+    """
+    runs, m = signs.shape
+    # Past this many pairs with one secret, random training is all but sure to show in one of them.
+    if math.log(math.comb(runs, 2)) - log_secret_count(m) > math.log(-_LOG_LEVEL):
+        return scores
+    earlier: dict[int, list[int]] = defaultdict(list)
+    is_copy = np.zeros(runs, bool)
+    for run, secret in enumerate(_numbered(signs).tolist()):
+        alike = np.isclose(scores[earlier[secret]], scores[run], _RESCORED, 0, equal_nan=True)
+        is_copy[run] = (alike.mean(1) > 0.9).any()
+        earlier[secret].append(run)
+    return np.where(is_copy[:, None], np.nan, scores) if is_copy.any() else scores
 
 
 def _log_p_of_echo(signs: np.ndarray, calibration: int) -> float:

@@ -32,6 +32,9 @@ class ReferenceLeak:
         scaled = 1 if rank == 1 else min(count, max(1, round(rank * count / known)))
         return _at_rank(self.new, scaled, guarantee, confidence)
 
+    def ceiling(self, guarantee: bounds.Epsilon, confidence: float) -> float:
+        return reference_ceiling((len(self.new[0]), len(self.new[1])), guarantee, confidence)
+
 
 def find_reference_leak(
     draws: np.ndarray, is_unlearned: np.ndarray, calibration: int

@@ -59,6 +59,7 @@ class Result:
     ceiling: float  # What a perfect attack would show.
     certificate: Certificate | None
     caveat: str | None
+    shared_training: bool  # Whether all runs with one secret started from one trained model.
     bounds: Bounds
     curve: tuple[tuple[float, float], ...] = field(repr=False)  # Pairs of δ and ε_LB.
     choice: Choice
@@ -81,6 +82,7 @@ class Report:
     unfinished: tuple[str, ...]  # Methods in the folder that still lack runs.
     protocol: str
     seed: int | None
+    fixed_start: bool  # Whether every run began with the same weights.
     pool: str | None
     batches: int
     batch_size: int

@@ -1,7 +1,7 @@
 """The sentences and figures of a report, which the terminal and the page share."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from jaxaudit.certificate import Certificate
 from jaxaudit.claims import NOT_REFUTED, REFUTED, Verdict
@@ -84,8 +84,8 @@ def warnings(report: Report) -> Iterator[str]:
         )
     if "none" in report and report["none"].epsilon == 0:
         yield (
-            "The attack found nothing even without unlearning, so this audit has no power: "
-            "a low bound says nothing. Use more runs, or a pool that exposes more."
+            "The attack found nothing even without unlearning, so a low bound here says nothing. "
+            "Use more runs, or a pool that exposes more."
         )
     claims = [(result, result.certificate) for result in report.results if result.certificate]
     if refuted := names(r.method for r, claim in claims if r.together > claim.epsilon):
@@ -100,9 +100,9 @@ def notes(report: Report) -> Iterator[str]:
             f"With {percent(report.confidence)} confidence, a method's true ε is at least its "
             "ε_LB: a high value proves a leak, while a low one only means that this attack found "
             "none, not that the method forgets."
-        )
+        ) + _scope(report, [result.method for result in report.results])
     if report.verdict and any(
-        f.epsilon != report[f.method].epsilon for f in report.verdict.findings
+        f.epsilon != report[f.method].epsilon for f in report.verdict.findings if f.method in report
     ):
         yield "The verdict's bounds differ from the table's, as they share one error rate."
     claims = [(result, result.certificate) for result in report.results if result.certificate]
@@ -110,13 +110,15 @@ def notes(report: Report) -> Iterator[str]:
         yield "A certified method is audited at its own δ. Each row's confidence is its own."
     if safe := names(r.method for r, claim in claims if r.ceiling <= claim.epsilon):
         yield f"No attack at this size could refute the certificate of: {safe}."
-    yield from (f"{result.method}: {result.caveat}" for result in report.results if result.caveat)
+    for caveat in dict.fromkeys(result.caveat for result in report.results if result.caveat):
+        yield f"{names(r.method for r in report.results if r.caveat == caveat)}: {caveat}"
+    yield from _unchecked(report)
     if report.pool == "worst":
         yield "Each row is its worst pool's. The pools share the error rate, so that is valid too."
     if report.protocol in ("program", "file"):
         yield (
             "The scores come from another program. The bounds hold if whoever ran it was honest, "
-            "and fixed the number of runs beforehand."
+            "and fixed the numbers of calibration and evaluation runs beforehand."
         )
     if report.other_looks:
         others = names(
@@ -130,14 +132,34 @@ def notes(report: Report) -> Iterator[str]:
         )
 
 
+def _unchecked(report: Report) -> Iterator[str]:
+    """The two ways to pass cheaply, where the audit lacks what would show them."""
+    if report.results and "none" not in report:
+        yield "There is no control named none, to show what the attack finds without unlearning."
+    if report.results and report.utility is None:
+        yield "No utility was given, so a low bound may be that of a useless model."
+
+
+def _scope(report: Report, methods: Collection[str]) -> str:
+    """Whose ε the bounds are on, where runs did not draw all of their randomness afresh."""
+    text = ""
+    if report.fixed_start:
+        text += " That ε is of training from the one start that init_seed fixes, not a random one."
+    if shared := names(
+        r.method for r in report.results if r.shared_training and r.method in methods
+    ):
+        text += f" Runs share their trainings, so it is that of the worst start, for: {shared}."
+    return text
+
+
 def _level(report: Report, methods: int) -> str:
     together = f" for all {methods:,} methods together" if methods > 1 else ""
     return f"With {percent(report.confidence)} confidence{together}"
 
 
-def _at_least(report: Report, methods: int, found: Iterable[tuple[str, float]]) -> str:
+def _at_least(report: Report, methods: int, found: Sequence[tuple[str, float]]) -> str:
     listed = names(f"{method} has ε ≥ {rounded_down(bound)}" for method, bound in found)
-    return f"{_level(report, methods)}: {listed}."
+    return f"{_level(report, methods)}: {listed}.{_scope(report, dict(found))}"
 
 
 def _on_claim(found: Verdict, report: Report) -> tuple[str, str]:

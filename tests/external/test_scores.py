@@ -10,8 +10,10 @@ import pytest
 from scipy import special
 
 import jaxaudit as ja
+from jaxaudit.external.scores import read_sheets
 from jaxaudit.external.secrets import check_secrets
 from jaxaudit.external.sheets import MAX_FILE_BYTES
+from jaxaudit.leaks.scores import bound_leak
 from jaxaudit.research.mechanisms import draw_secrets
 from tests import made_up, tiny
 
@@ -204,3 +206,43 @@ def test_a_run_with_no_evidence_leaves_every_figure_a_number(m):
     scores[-1] = np.nan
     report = ja.analyze((scores, signs), calibration_runs=6, claim=1)
     assert json.loads(report.files()["report.json"])["results"][0]["bounds"]["mu"] >= 0
+
+
+@pytest.mark.parametrize("rounding", [0, 1e-5])
+def test_a_calibration_run_that_comes_again_is_no_evidence(rounding):
+    # One repeat among so many secrets is within chance, and nothing shows training to be random.
+    scores, signs = made_up.leaky(m=30, shift=0, size=20)
+    scores[24], signs[24] = scores[23] * (1 + rounding), signs[23]
+    assert bound_leak(scores, signs, calibration=24, attack="batchwise") > 5
+    (found,) = ja.analyze((scores, signs), calibration_runs=24, attack="batchwise").results
+    assert (found.epsilon, found.diverged) == (0, 1)
+
+
+def test_another_model_of_the_same_secret_is_evidence():
+    scores, signs = made_up.leaky(m=30)
+    signs[24] = signs[23]
+    np.testing.assert_array_equal(read_sheets((scores, signs), 24)["method"].scores, scores)
+
+
+def test_a_files_diverged_runs_stay():
+    assert len(read_sheets((FORMS["diverged runs"], SIGNS), 40)["method"].scores) == 80
+
+
+def test_a_file_that_was_joined_to_itself_is_refused_though_its_secrets_are_few():
+    signs = np.tile(draw_secrets(np.random.default_rng(0), 40, 4), (2, 1))
+    with pytest.raises(ja.InputError, match="a stretch of secrets"):
+        check_secrets("here", signs, 40, np.arange(80))
+
+
+def test_a_gap_in_the_numbers_of_evaluation_runs_is_refused_unless_they_are_seeds(tmp_path):
+    header, *rows = made_up.csv_rows(*made_up.leaky(runs=12, m=14))
+
+    def read(ids):
+        renamed = [[str(ids[int(run)]), *rest] for run, *rest in rows]
+        (tmp_path / "s.csv").write_text(made_up.as_text([header, *renamed]))
+        return read_sheets(tmp_path / "s.csv", 4)["method"].runs.tolist()
+
+    with pytest.raises(ja.InputError, match="is missing run 9, "):
+        read([*range(9), 10, 11, 12])
+    for ids in ([*range(4), *range(100, 108)], [*range(8), *range(100, 104)], [*range(0, 24, 2)]):
+        assert read(ids) == ids
