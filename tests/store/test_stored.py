@@ -1,0 +1,113 @@
+"""Folders that earlier versions wrote. Mend the reader if one fails, and never the folder."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxaudit as ja
+from jaxaudit.minority.manifest import MinorityManifest
+from jaxaudit.research.stored import load_scores
+from jaxaudit.store import Folder, Manifest, manifest
+from jaxaudit.store.snapshots import Snapshots
+from tests import tiny
+
+STORED = Path(__file__).parent / "stored" / "format-1"
+AUDITS = ["replicas", "convex", "program", "file", "pools"]
+POOLS = ["pools/random", "pools/canary", "pools/minority"]
+EXACT = ("protocol", "seed", "pool", "batches", "batch_size", "runs", "delta", "confidence")
+
+
+def saved(name):
+    return json.loads((STORED / name).read_text())
+
+
+def digest(*arrays):
+    return hashlib.sha256(repr([array.tolist() for array in arrays]).encode()).hexdigest()[:16]
+
+
+def digests(name):
+    """Of every value that the product reads from the folder's chunks and kept replicas."""
+    folder = Folder.open(STORED / name, MinorityManifest if name == "minority" else Manifest)
+    found = {}
+    for method in folder.manifest.methods:
+        evidence = folder.read(method, folder.manifest.runs_of(method))
+        found[method] = {field: digest(array) for field, array in vars(evidence).items()}
+    for home in folder.path.glob("trained/*"):
+        arrays = Snapshots(folder.path, home.name).load(folder.manifest.runs.all())
+        found[f"trained/{home.name}"] = digest(*arrays)
+    return found
+
+
+def report(jaxaudit, name):
+    before = tiny.stored(STORED)
+    status, out, err = jaxaudit("report", STORED / name, "--json")
+    assert (status, err, tiny.stored(STORED)) == (0, "", before)
+    return json.loads(out), saved(f"{name}/report.json")
+
+
+def test_the_present_format_has_its_folders():
+    assert STORED.with_name(f"format-{manifest.FORMAT}").is_dir()
+
+
+@pytest.mark.parametrize("name", [*AUDITS[:-1], *POOLS, "minority"])
+def test_every_stored_value_is_read_as_it_was_written(name):
+    assert digests(name) == saved("digests.json")[name]
+
+
+@pytest.mark.parametrize("name", AUDITS)
+def test_an_audit_is_reported_whole(jaxaudit, name):
+    now, then = report(jaxaudit, name)
+    assert [now[key] for key in EXACT] == [then[key] for key in EXACT]
+    assert not now["unfinished"]
+    if then["verdict"]:
+        assert all(now["verdict"][key] == then["verdict"][key] for key in ("claim", "outcome"))
+    for new, old in zip(now["results"], then["results"], strict=True):
+        for key in ("method", "delta", "certificate", "caveat", "diverged"):
+            assert new[key] == old[key]
+        for key in ("utility", "diagnostics"):
+            assert new[key] == pytest.approx(old[key])
+        assert [step["step"] for step in new["steps"]] == [step["step"] for step in old["steps"]]
+        # A later attack or bound may find a little more or less in the same scores.
+        assert new["epsilon"] == pytest.approx(old["epsilon"], rel=0.25, abs=0.25)
+        limit = new["certificate"]["epsilon"] if new["certificate"] else np.inf
+        assert 0 <= new["epsilon"] <= min(new["ceiling"], limit)
+
+
+def leaves(tree, path=()):
+    if isinstance(tree, dict | list):
+        for key, branch in tree.items() if isinstance(tree, dict) else enumerate(tree):
+            yield from leaves(branch, (*path, key))
+    else:
+        yield path, tree
+
+
+def test_a_minority_evaluation_is_reported_whole(jaxaudit):
+    now, then = (dict(leaves(tree)) for tree in report(jaxaudit, "minority"))
+    numbers = {path: value for path, value in then.items() if isinstance(value, int | float)}
+    assert {path: now.get(path) for path in numbers} == pytest.approx(numbers, rel=1e-4, abs=1e-6)
+
+
+def test_a_challenge_is_marked_with_the_same_secrets(tmp_path):
+    challenge = STORED / "challenge"
+    ja.analyze(challenge / "scores.csv", challenge=challenge, out=tmp_path)
+    now, then = load_scores(tmp_path), load_scores(STORED / "file")
+    np.testing.assert_array_equal(now.signs, then.signs)
+    np.testing.assert_array_equal(now.scores, then.scores)
+
+
+def test_a_seed_still_draws_the_same_split_and_secrets(tmp_path):
+    copy = shutil.copytree(STORED / "challenge", tmp_path / "challenge")
+    ja.write_challenge(40, out=copy, pool=ja.Pool(16), runs=ja.Runs(8, 8))
+    assert (copy / "runs.jsonl").read_text() == (STORED / "challenge/runs.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("minority", "minority.load_report"), ("pools", "one pool inside it")]
+)
+def test_the_wrong_reader_names_the_right_one(name, advice):
+    with pytest.raises(ja.InputError, match=f"`jaxaudit report`.*{advice}"):
+        load_scores(STORED / name)
