@@ -1,0 +1,65 @@
+from . import (
+    attacks as attacks,
+    bounds as bounds,
+    convex as convex,
+    data as data,
+    language as language,
+    minority as minority,
+    models as models,
+    research as research,
+    unlearning as unlearning,
+)
+from .analysis.reports import load_report as load_report
+from .auditing.pipeline import audit as audit
+from .auditing.planning import plan as plan
+from .certificate import Certificate as Certificate
+from .claims import Claim as Claim
+from .engine import Compute as Compute
+from .errors import AuditError as AuditError, InputError as InputError
+from .external.challenge import Assignment as Assignment, write_challenge as write_challenge
+from .external.program import audit_program as audit_program
+from .external.scores import analyze as analyze
+from .game import Pool as Pool
+from .learning import measures as measures
+from .learning.descent import Step as Step
+from .learning.job import Job as Job
+from .learning.measures import Metric as Metric
+from .learning.optimizers import Optimizer as Optimizer
+from .learning.stopping import Until as Until
+from .learning.task import Task as Task, classifier as classifier, regressor as regressor
+from .learning.training import fit as fit
+from .learning.weights import map_weights as map_weights
+from .recipes import (
+    evaluate_recipe as evaluate_recipe,
+    load_recipe as load_recipe,
+    plan_recipe as plan_recipe,
+    run_recipe as run_recipe,
+)
+from .report import Report as Report
+from .runs import Runs as Runs
+from .sweeps import sweep as sweep
+from .unlearning import (
+    Budget as Budget,
+    Context as Context,
+    Method as Method,
+    Uncalibrated as Uncalibrated,
+    ascent as ascent,
+    at_steps as at_steps,
+    cfk as cfk,
+    euk as euk,
+    finetune as finetune,
+    gradient_ascent as gradient_ascent,
+    gradient_clipping as gradient_clipping,
+    hessian as hessian,
+    interleaved as interleaved,
+    langevin as langevin,
+    model_clipping as model_clipping,
+    neggrad_plus as neggrad_plus,
+    npo as npo,
+    random_labels as random_labels,
+    rewind as rewind,
+    scrub as scrub,
+)
+from .unlearning.method import learn as learn
+
+__version__: str
