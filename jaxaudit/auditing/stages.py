@@ -16,6 +16,7 @@ from jaxaudit.engine import Compute, Traced, trace
 from jaxaudit.errors import InputError
 from jaxaudit.game import Game, Replica, deal
 from jaxaudit.learning import frozen
+from jaxaudit.learning.adapters import unwrapped
 from jaxaudit.learning.job import Job
 from jaxaudit.learning.objective import in_evaluation_mode, measure
 from jaxaudit.learning.task import Task
@@ -143,11 +144,11 @@ def tuned(task: Task, data: Data, compute: Compute) -> Task:
     """
     micro_batch = compute.micro_batch
     if micro_batch is None:
-        model = task.outline()
+        model = unwrapped(task.outline())
         if hasattr(model, "cpu_micro_batch"):
             micro_batch = model.cpu_micro_batch(data.examples.x.shape[1:])
             if jax.default_backend() != "cpu":
-                micro_batch *= _ACCELERATOR_FACTOR
+                micro_batch *= getattr(model, "accelerator_factor", _ACCELERATOR_FACTOR)
     return replace(task, micro_batch=micro_batch)
 
 

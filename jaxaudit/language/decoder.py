@@ -67,6 +67,9 @@ class Decoder(nnx.Module):
         head = self.embedding if self.head is None else self.head
         return (self.norm(x) @ head[...].astype(dtype).T).reshape(batch, length, -1)
 
+    # Of an accelerator's micro-batch to a CPU's. More would fill a card with logits.
+    accelerator_factor = 8
+
     def cpu_micro_batch(self, shape: tuple[int, ...]) -> int:
         return max(1, _CPU_TOKENS // shape[0])
 

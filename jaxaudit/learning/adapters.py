@@ -59,6 +59,11 @@ class Told(nnx.Module):
         return self.module(x, **_mode(_parameters(self.module), not self.deterministic), **rngs)
 
 
+def unwrapped(model: nnx.Module) -> nnx.Module:
+    """The user's own module."""
+    return model.module if isinstance(model, Told) else model
+
+
 def as_builder(model: Any) -> Builder:
     if isinstance(model, Builder):
         return model

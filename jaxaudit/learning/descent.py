@@ -25,7 +25,9 @@ class Step:
     weights: Weights
     batch: Subset  # Before any augmentation.
     gradient: Weights  # Of the mean loss on this step's batch, with weight decay.
-    gradient_on: Callable[[Examples], Weights]  # The same on another batch.
+    # The same on another batch. Calls with another `draw`, a number that may follow the batch,
+    # have other dropout masks and augmentations.
+    gradient_on: Callable[..., Weights]
 
 
 class Keys(NamedTuple):
@@ -53,14 +55,16 @@ class Descent:
     def step(
         self, weights: Weights, state: State, rule_state: Any, number: jax.Array, batch: Subset
     ) -> tuple[Weights, State, Any]:
-        def gradient_on(other: Examples) -> Weights:
-            given = self._given(Subset.of(other), state, 2 * number + 1)
+        def gradient_on(other: Examples, draw: Any = 0) -> Weights:
+            own = jax.random.fold_in(jax.random.fold_in(self.keys.batch, 2 * number + 1), draw)
+            key, dropout_key = jax.random.split(own)
+            given = self._given(key, Subset.of(other), reseeded(dropout_key, state))
             return objective.gradient(self.task, self.graph, weights, *given)[0]
 
         def value(weights: Weights) -> jax.Array:
             return objective.value(self.task, self.graph, weights, *main)
 
-        main = self._given(batch, state, 2 * number)
+        main = self._given(jax.random.fold_in(self.keys.batch, 2 * number), batch, state)
         gradient, state = objective.gradient(self.task, self.graph, weights, *main)
         state = nnx.filter_state(state, nnx.Not(objective.FIXED))
         key = jax.random.fold_in(self.keys.direction, number)
@@ -70,12 +74,23 @@ class Descent:
         key = jax.random.fold_in(self.keys.after_step, number)
         return self.after_step(key, moved), state, rule_state
 
-    def _given(self, batch: Subset, state: State, turn: jax.Array) -> tuple[State, Subset, Any]:
-        """The last arguments of `objective.gradient`. Each step has two turns, with own keys."""
-        keys, loss = jax.random.split(jax.random.fold_in(self.keys.batch, turn)), self.loss
+    def _given(self, key: jax.Array, batch: Subset, state: State) -> tuple[State, Subset, Any]:
+        """The last arguments of `objective.gradient`."""
+        keys, loss = jax.random.split(key), self.loss
         own = loss and (lambda part, *rest: loss(jax.random.fold_in(keys[1], part), *rest))
         augmented = objective.augmented(self.task, keys[0], batch)
         return nnx.merge_state(self.fixed, state), augmented, own
+
+
+def reseeded(key: jax.Array, state: State) -> State:
+    """`state` with dropout masks of its own."""
+    streams, rest = nnx.split_state(state, nnx.RngKey, ...)[:2]
+    old_keys, tree = jax.tree.flatten(streams)
+    new_keys = [
+        jax.random.split(jax.random.fold_in(key, stream), old.shape)
+        for stream, old in enumerate(old_keys)
+    ]
+    return nnx.merge_state(jax.tree.unflatten(tree, new_keys), rest)
 
 
 def _update(

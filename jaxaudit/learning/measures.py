@@ -51,6 +51,8 @@ def accuracy(logits: jax.Array, labels: jax.Array) -> jax.Array:
 
 
 def squared_error(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    """The mean over an example's outputs, which have the targets' shape but for axes of 1."""
+    chex.assert_equal_shape_prefix([outputs, targets], 1)
     return per_example((outputs.reshape(targets.shape) - targets) ** 2)
 
 
@@ -62,6 +64,7 @@ def residual(outputs: jax.Array, targets: jax.Array) -> jax.Array:
 
 
 def per_example(values: jax.Array) -> jax.Array:
+    """[batch, ...] → [batch], by the mean."""
     return values.reshape(len(values), -1).mean(1, dtype=jnp.float32)
 
 

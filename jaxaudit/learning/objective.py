@@ -107,7 +107,8 @@ def measure(
         x, y = _take(examples, rows)
         if view is not None and task.augment:
             x = jax.vmap(task.augment)(jax.vmap(jax.random.fold_in, (None, 0))(view, rows), x)
-        outputs = _widened(nnx.merge(graph, state, copy=True)(x))
+        with jax.default_matmul_precision(_scoring_precision()):
+            outputs = _widened(nnx.merge(graph, state, copy=True)(x))
         return [jnp.float32(measure(outputs, y)).reshape(len(rows), -1) for measure in measures]
 
     values = jax.lax.map(of_block, _blocks(examples, _at_once(task)))
@@ -146,6 +147,12 @@ def _loss(
     )
     total = (share * losses.reshape(len(rows))).sum()
     return total, nnx.split(model, lambda path, _: path in paths, ...)[1]
+
+
+def _scoring_precision() -> str | None:
+    """A TPU would round each product's operands to bfloat16, which blurs small differences."""
+    own = jax.config.values["jax_default_matmul_precision"]
+    return own or ("high" if jax.default_backend() == "tpu" else None)
 
 
 def _widened(outputs: Any) -> Any:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import nnx
 
 
@@ -45,20 +46,19 @@ class Until:
         arrays: Any,
         build: Callable[..., nnx.Module],
     ) -> Stopping:
+        steps = jnp.int32(steps)  # As in `begin`, under jax_enable_x64 too.
+
         def judge() -> Stopping:
             is_poor = self.is_met(build(*arrays))
             is_met, is_armed = is_poor & before.is_armed, before.is_armed | ~is_poor
             if not self.go_back:
                 return Stopping(is_met, is_armed, steps, None)
-            return Stopping(is_met, is_armed, *pick(is_met, before[2:], (steps, arrays)))
+            return Stopping(
+                is_met, is_armed, *optax.tree.where(is_met, before[2:], (steps, arrays))
+            )
 
         return jax.lax.cond((steps % self.every == 0) | (steps == total), judge, lambda: before)
 
     def end(self, stopping: Stopping, arrays: Any) -> Any:
         self.steps = stopping.steps
         return stopping.passed if self.go_back else arrays
-
-
-def pick(condition: jax.Array, first: Any, second: Any) -> Any:
-    """The pytree `first` where `condition` holds, and else `second`."""
-    return jax.tree.map(lambda *pair: jnp.where(condition, *pair), first, second)

@@ -6,16 +6,17 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import nnx
 
 from jaxaudit.data import Subset
 from jaxaudit.errors import InputError, check_count
 from jaxaudit.learning import objective
 from jaxaudit.learning.course import Course
-from jaxaudit.learning.descent import Descent, Keys, Loss, Step
+from jaxaudit.learning.descent import Descent, Keys, Loss, Step, reseeded
 from jaxaudit.learning.objective import State, Weights
 from jaxaudit.learning.optimizers import AnyOptimizer
-from jaxaudit.learning.stopping import Until, pick
+from jaxaudit.learning.stopping import Until
 from jaxaudit.learning.task import Task
 from jaxaudit.learning.watch import Watch, fill_slot, open_slots, read_slot
 
@@ -70,6 +71,8 @@ def fit(
         best_on: return the model after the epoch with the lowest loss here, not the last.
         until: a rule that may end the training early.
     """
+    if best_on is not None and until is not None:
+        raise InputError("fit is given both best_on and until; only one can choose the model")
     total = _count_steps(examples, task, epochs, steps)
     if total == 0:
         return nnx.clone(model)
@@ -113,7 +116,7 @@ def _loop(
         is_real = is_real if course.has_idle_steps else True
         stepped = _when(is_real, lambda: step(carry, number, rows), carry)
         # A branch that differs between replicas would give each its own copy of all that it reads.
-        return pick(carry.stopping.is_met, carry, stepped) if until else stepped, None
+        return optax.tree.where(carry.stopping.is_met, carry, stepped) if until else stepped, None
 
     def block(carried: tuple[_Carry, Any, jax.Array], number: jax.Array) -> tuple[Any, None]:
         (carry, best, rows), (epoch, part) = carried, jnp.divmod(number, parts)
@@ -142,7 +145,8 @@ def _loop(
     views = [read_slot(end.watched, slot) for slot in range(len(due))]
     if until:  # A step that was never reached shows the model that stopped.
         views = [
-            pick(until.steps < step, last, view) for step, view in zip(due, views, strict=True)
+            optax.tree.where(until.steps < step, last, view)
+            for step, view in zip(due, views, strict=True)
         ]
     watch.advance(total, [built(*view) for view in views])
     return built(*(last if best is None else best[1:]))
@@ -166,18 +170,12 @@ def _when(condition: Any, compute: Callable[[], Any], otherwise: Any) -> Any:
 
 def _lower(new: tuple[Any, ...], old: Any, is_first: jax.Array) -> Any:
     """Whichever has the lower loss, which comes first in each."""
-    return pick(is_first | (new[0] < old[0]), new, old)
+    return optax.tree.where(is_first | (new[0] < old[0]), new, old)
 
 
 def _for_training(key: jax.Array, model: nnx.Module) -> nnx.Module:
     """A copy in training mode, with dropout masks of its own."""
     graph, whole = nnx.split(model)
-    streams, rest = nnx.split_state(whole, nnx.RngKey, ...)[:2]
-    old_keys, tree = jax.tree.flatten(streams)
-    new_keys = [
-        jax.random.split(jax.random.fold_in(key, stream), old.shape)
-        for stream, old in enumerate(old_keys)
-    ]
-    model = nnx.merge(graph, jax.tree.unflatten(tree, new_keys), rest, copy=True)
+    model = nnx.merge(graph, reseeded(key, whole), copy=True)
     model.train()
     return model

@@ -13,7 +13,7 @@ from jaxaudit.learning.objective import Weights
 
 def project(weights: Weights, radius: float) -> Weights:
     """The nearest point of norm at most `radius`."""
-    return optax.tree.scale(radius / jnp.maximum(radius, optax.tree.norm(weights)), weights)
+    return optax.projections.projection_l2_ball(weights, float(radius))
 
 
 def clip(weights: Weights, radius: float) -> Weights:

@@ -207,7 +207,7 @@ def _then_descend(
         certificate = Certificate(noisy["epsilon"], noisy["delta"], any_start=True)
 
     def unlearn(key: jax.Array, model: nnx.Module, job: Job) -> tuple[nnx.Module, Diagnostics]:
-        noisy_key, descent_key = jax.random.split(key)
+        noisy_key, descent_key, sample_key = jax.random.split(key, 3)
         budget = epochs * steps_per_epoch(job.retain, job.task)
         sigma, steps = calibrate(budget)
         if steps > budget:
@@ -217,7 +217,7 @@ def _then_descend(
             )
         model = perturb(noisy_key, model, job, sigma, steps)
         if certificate:
-            model = with_retained_statistics(descent_key, model, job)
+            model = with_retained_statistics(sample_key, model, job)
         rest = {"steps": budget - steps, "optimizer": optimizer(budget), "watch": job.watch}
         model = fit(descent_key, model, job.retain, job.task, **rest)
         return model, {"sigma": sigma, "noisy_steps": steps}

@@ -9,9 +9,9 @@ import optax
 from flax import nnx
 
 from jaxaudit.errors import InputError, check_amount, check_positive
+from jaxaudit.learning.descent import Step
 from jaxaudit.learning.job import Job
 from jaxaudit.learning.objective import Weights
-from jaxaudit.learning.training import Step
 from jaxaudit.learning.weights import add_noise, project
 from jaxaudit.unlearning.budget import Budget, Spending
 from jaxaudit.unlearning.method import Diagnostics, Method, learn
@@ -36,12 +36,12 @@ def langevin(
 
     def direction(step: Step) -> Weights:
         count = len(step.batch)
-        size = sum(leaf.size for leaf in jax.tree.leaves(step.weights))
+        size = optax.tree.size(step.weights)
         groups = math.ceil(count / max(1, _WEIGHTS_AT_ONCE // size))
         places = jnp.arange(groups * math.ceil(count / groups)).reshape(groups, -1)
 
         def clipped(place: jax.Array) -> Weights:
-            gradient = step.gradient_on(step.batch[place[None] % count])
+            gradient = step.gradient_on(step.batch[place[None] % count], place)
             return optax.tree.scale(place < count, project(gradient, norm))
 
         def accumulate(total: Weights, group: jax.Array) -> tuple[Weights, None]:

@@ -1,12 +1,13 @@
 """Budgeted methods that train only a network's last blocks, on the retain set."""
 
 from dataclasses import replace
-from typing import Any
 
 import jax
+import optax
 from flax import nnx
 
 from jaxaudit.errors import InputError, check_count
+from jaxaudit.learning.adapters import unwrapped
 from jaxaudit.learning.job import Job
 from jaxaudit.unlearning.budget import Budget, Spending
 from jaxaudit.unlearning.method import Diagnostics, Method
@@ -29,7 +30,9 @@ def _method(kind: str, k: int, spending: Spending) -> Method:
         if kind == "euk":
             fresh = replace(job.task, pretrained=None, init_seed=None).init(init_key)
             nnx.update(start, nnx.state(fresh, last))
-        share = _size(nnx.state(model, last)) / _size(nnx.state(model, nnx.Param))
+        share = optax.tree.size(nnx.state(model, last)) / optax.tree.size(
+            nnx.state(model, nnx.Param)
+        )
         return spending.spend(
             fit_key,
             start,
@@ -45,16 +48,13 @@ def _method(kind: str, k: int, spending: Spending) -> Method:
 
 
 def _in_last_blocks(model: nnx.Module, k: int) -> nnx.filterlib.Predicate:
-    name = "blocks" if hasattr(model, "blocks") else "layers"
-    paths = nnx.to_flat_state(nnx.state(model, nnx.Param)).paths
+    own = unwrapped(model)
+    name, depth = "blocks" if hasattr(own, "blocks") else "layers", int(own is not model)
+    paths = nnx.to_flat_state(nnx.state(own, nnx.Param)).paths
     places = sorted({path[1] for path in paths if path[0] == name and len(path) > 1})
     if not places:
         raise InputError(
             "the model has no list named blocks or layers; use an NNX module that has one"
         )
     check_count("k", k, 1, len(places))
-    return lambda path, _: path[0] == name and path[1] in places[-k:]
-
-
-def _size(weights: Any) -> int:
-    return sum(leaf.size for leaf in jax.tree.leaves(weights))
+    return lambda path, _: path[depth : depth + 2] in [(name, place) for place in places[-k:]]

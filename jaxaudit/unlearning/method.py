@@ -12,6 +12,7 @@ from jaxaudit.certificate import Certificate
 from jaxaudit.data import Subset
 from jaxaudit.errors import InputError, check_count
 from jaxaudit.learning.job import Job
+from jaxaudit.learning.objective import Weights
 from jaxaudit.learning.task import Task
 from jaxaudit.learning.training import fit
 from jaxaudit.learning.weights import project
@@ -24,21 +25,26 @@ Unlearn = Callable[[jax.Array, Any, Job], tuple[nnx.Module, Diagnostics]]
 Shorthand = Callable[[jax.Array, nnx.Module, Job], nnx.Module]
 
 
-def learn(key: jax.Array, examples: Subset, job: Job, **options: Any) -> nnx.Module:
+def learn(
+    key: jax.Array,
+    examples: Subset,
+    job: Job,
+    *,
+    after_step: Callable[[jax.Array, Weights], Weights] = lambda key, weights: weights,
+    **options: Any,
+) -> nnx.Module:
     """The task's training of a fresh model. The options are `fit`'s."""
     init_key, fit_key = jax.random.split(key)
-    task, radius = job.task, job.task.max_norm
+    task = job.task
     if task.keep_best and job.validation is None:
         raise InputError("keep_best needs validation examples; set pool.validation")
-    return fit(
-        fit_key,
-        task.init(init_key),
-        examples,
-        task,
-        after_step=lambda key, weights: weights if radius is None else project(weights, radius),
-        best_on=job.validation if task.keep_best else None,
-        **options,
-    )
+
+    def projected(key: jax.Array, weights: Weights) -> Weights:
+        weights = after_step(key, weights)
+        return weights if task.max_norm is None else project(weights, task.max_norm)
+
+    options.setdefault("best_on", job.validation if task.keep_best else None)
+    return fit(fit_key, task.init(init_key), examples, task, after_step=projected, **options)
 
 
 def train_on_all(key: jax.Array, job: Job) -> nnx.Module:

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import optax
 from flax import nnx
 
 from jaxaudit.data import Examples, Subset
@@ -74,7 +75,7 @@ def scrub(
                 jax.nn.log_softmax(_logits(logits, examples))
                 for logits in (_outputs(teacher, examples, job), outputs)
             )
-            each = (jnp.exp(old) * (old - new)).sum(-1).reshape(len(new), -1)
+            each = optax.losses.kl_divergence_with_log_targets(new, old).reshape(len(new), -1)
             return jnp.where(_is_real(examples), each, 0).sum(1)
 
         kept = _retained(key, batch, job)

@@ -4,6 +4,7 @@ import decimal
 import functools
 import math
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +13,12 @@ from flax import nnx
 
 from jaxaudit import gaussian
 from jaxaudit.certificate import Certificate
+from jaxaudit.engine import trace
 from jaxaudit.errors import InputError, check_count, check_positive
 from jaxaudit.learning.job import Job
 from jaxaudit.learning.objective import gradient_function
 from jaxaudit.learning.optimizers import Optimizer
+from jaxaudit.learning.task import Task
 from jaxaudit.learning.training import fit
 from jaxaudit.learning.watch import Watch
 from jaxaudit.learning.weights import add_noise, map_weights
@@ -127,13 +130,28 @@ def _learning_rate(context: Context, rewind_steps: int) -> float:
 
 
 def _unmet_condition(context: Context, rate: float, smoothness: float) -> str | None:
-    model = context.task.outline()
-    if nnx.state(model, nnx.Not(nnx.Param)):
+    if not _is_plain(context.task):
         return "with running statistics or dropout, the steps are not plain gradient descent"
     highest = min(1, (1 + context.forget_count / context.retain_count) / 2) / smoothness
     if rate > highest:
         return f"at smoothness {smoothness:g} the learning rate may be at most {highest:.3g}"
     return None
+
+
+def _is_plain(task: Task) -> bool:
+    """Whether a forward pass keeps no state and draws nothing. A wrapper may hold unused keys."""
+    others = nnx.state(task.outline(), nnx.Not(nnx.Param))
+    if not others or task.inputs is None or nnx.filter_state(others, nnx.Not(nnx.RngState)):
+        return not others
+    graph, whole = nnx.split(task.outline())
+    keys, rest = nnx.split_state(whole, nnx.RngKey, ...)[:2]
+
+    def forward(keys: nnx.State, others: Any) -> Any:
+        model = nnx.merge(graph, keys, others[0], copy=True)
+        model.train()
+        return model(others[1])
+
+    return not any(jax.tree.leaves(trace(forward, keys, (rest, task.inputs)).used_inputs()))
 
 
 def _train_until_checkpoint(rewind_steps: int, key: jax.Array, job: Job) -> nnx.Module:

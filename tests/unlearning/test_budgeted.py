@@ -11,7 +11,8 @@ from flax import nnx
 from scipy import special
 
 import jaxaudit as ja
-from jaxaudit.data import Subset
+from jaxaudit.auditing.stages import tuned
+from jaxaudit.data import Subset, from_arrays
 from jaxaudit.learning.watch import Watch
 from tests import by_hand, tiny
 from tests.by_hand import FORGET, RETAIN
@@ -167,3 +168,40 @@ def test_langevin_clips_each_example_and_adds_its_noise(monkeypatch):
     np.testing.assert_allclose(unlearned(KEY, 0), expected[:5], atol=1e-5)
     noisy = jax.vmap(lambda key: unlearned(key, 2.0))(jax.random.split(KEY, 200))
     assert np.std(noisy - expected[:5]) == pytest.approx(RATE * 2.0 * 1.5 / 5, rel=0.05)
+
+
+def test_langevin_augments_each_example_in_its_own_way():
+    # Copies of one example, each scaled by ±1: with one key for all, no two gradients would cancel.
+    own = job([0] * 64, batch_size=64, augment=lambda key, x: x * jax.random.rademacher(key, ()))
+    own = replace(own, forget=own.retain)
+    zero = ja.map_weights(optax.tree.zeros_like, by_hand.start())
+    method = ja.langevin(norm=100, sigma=0, budget=ja.Budget(units=1, points=None))
+    moved = by_hand.weights(method.unlearn(KEY, zero, own)[0])[:5]
+    whole = RATE * by_hand.gradient(np.zeros((6, 3)), [0])[:5]
+    assert 0 < np.linalg.norm(moved) < np.linalg.norm(whole) / 2
+
+
+def test_a_module_that_takes_its_mode_keeps_its_layers_and_micro_batch():
+    class Network(ja.models.MLP):
+        def __call__(self, x, train):
+            return super().__call__(x)
+
+        def cpu_micro_batch(self, example):
+            return 3
+
+    own = job(RETAIN, model=lambda rngs: Network(5, (6,), 3, rngs=rngs))
+    assert tuned(own.task, from_arrays((tiny.X, tiny.Y)), ja.Compute()).micro_batch % 3 == 0
+    start = own.task.init(KEY)
+    model, _ = ja.cfk(k=1, budget=ja.Budget(units=1, points=None)).unlearn(KEY, start, own)
+    layers = zip(model.module.layers, start.module.layers, strict=True)
+    assert [np.array_equal(new.kernel[...], old.kernel[...]) for new, old in layers] == [
+        True,
+        False,
+    ]
+
+
+@pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
+def test_the_stopping_rule_runs_with_64_bit_defaults():
+    with jax.enable_x64():
+        _, spent = ja.gradient_ascent().unlearn(KEY, by_hand.start(), job())
+    assert 0 < spent["units"] <= 10

@@ -4,10 +4,12 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from flax import nnx
+from flax import linen, nnx
 
 import jaxaudit as ja
+from jaxaudit.data import from_arrays
 from jaxaudit.engine import jaxprs
+from jaxaudit.learning.vetting import vetted
 from jaxaudit.store import Folder
 from jaxaudit.unlearning import Context, rewinding
 from tests import by_hand, tiny
@@ -95,3 +97,14 @@ def test_an_accelerator_estimates_in_full_float32(monkeypatch):
     products = [e for e, _ in jaxprs.equations(traced[0]) if e.primitive.name == "dot_general"]
     assert {e.params["precision"] for e in products} == {(jax.lax.Precision.HIGHEST,) * 2}
     assert {e.invars[0].aval.dtype for e in products} == {np.dtype("float32")}
+
+
+@pytest.mark.parametrize(("rate", "is_certified"), [(0.0, True), (0.5, False)])
+def test_a_linen_model_is_certified_unless_it_draws(rate, is_certified):
+    class Network(linen.Module):
+        @linen.compact
+        def __call__(self, x, train):
+            return linen.Dense(3)(linen.Dropout(rate, deterministic=not train)(x))
+
+    task = vetted(tiny.task(Network(), batch_size=16), from_arrays((tiny.X, tiny.Y)))
+    assert bool(calibrated(task, epsilon=1.0, **CONSTANTS).certificate) == is_certified
