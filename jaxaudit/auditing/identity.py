@@ -69,9 +69,7 @@ def task_settings(task: Task) -> dict[str, Any]:
 
 
 def _identify(task: Task, data: Data, game: Game) -> Identity:
-    code = task.settings
-    if code is None:
-        code = _computation(CONTROLS["none"], task, data, game)
+    code = task.settings or _computation(CONTROLS["none"], task, data, game)
     batches, batch_size = game.pool.shape
     return Identity(
         seed=game.seed,
@@ -85,9 +83,7 @@ def _identify(task: Task, data: Data, game: Game) -> Identity:
 
 
 def _identify_method(method: Method, task: Task, data: Data, game: Game) -> Entry:
-    settings = (
-        _computation(method, task, data, game) if method.settings is None else method.settings
-    )
+    settings = method.settings or _computation(method, task, data, game)
     return Entry(
         settings=as_stored(settings),
         certificate=method.certificate,

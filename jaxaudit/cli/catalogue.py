@@ -29,7 +29,8 @@ def recipes(name: Name = None, as_json: Json = False) -> None:
     Example: jaxaudit recipes digits > mine.yaml
     """
     ready = importlib.resources.files("jaxaudit") / "recipes" / "ready"  # Without waiting for JAX.
-    texts = {file.name.removesuffix(".yaml"): file.read_text("utf-8") for file in ready.iterdir()}
+    files = [file for file in ready.iterdir() if file.name.endswith(".yaml")]
+    texts = {file.name.removesuffix(".yaml"): file.read_text("utf-8") for file in files}
     openings = {key: re.sub(r"(?m)^# ", "", texts[key]) for key in sorted(texts)}
     _show("recipe", name, openings, texts, as_json)
 

@@ -37,7 +37,8 @@ class Reduction:
         rows = np.concatenate([_spaced(first_test, self.train), test])
         x, y = (array[rows] for array in data.examples)
         examples = Examples(_averaged(x, self.pixels) if self.pixels > 1 else x, y)
-        return replace(data, examples=examples, test_count=len(test), classes=data.count_classes())
+        ids, classes = rows if data.ids is None else data.ids[rows], data.count_classes()
+        return replace(data, examples=examples, test_count=len(test), classes=classes, ids=ids)
 
 
 def _spaced(count: int, most: int | None) -> np.ndarray:

@@ -1,5 +1,7 @@
 """A recipe's `methods` section to named methods."""
 
+import builtins
+import collections
 import dataclasses
 import functools
 import inspect
@@ -37,7 +39,12 @@ def build_methods(recipe: Common, factories: Factories, *, has_steps: bool) -> d
 
 
 def annotations(factory: Any) -> dict[str, Any]:
-    return getattr(factory, "__annotations__", {})
+    """Resolved, where `from __future__ import annotations` has left them as text."""
+    if not inspect.isfunction(factory):
+        return {}
+    # A name that is imported only for type checkers stands for nothing that we convert.
+    names = collections.defaultdict(lambda: Any, {**vars(builtins), **factory.__globals__})
+    return inspect.get_annotations(factory, locals=names, eval_str=True)
 
 
 class _Extras(pydantic.BaseModel):

@@ -65,6 +65,8 @@ def evaluate_recipe(
     recipe = recipe if isinstance(recipe, AnyRecipe) else load_recipe(recipe)
     if not isinstance(recipe, MinorityRecipe):
         raise InputError("this recipe has no identifier; give one such as minority-small")
+    if recipe.delta or not recipe.controls:
+        raise InputError("PrivLeak has no delta and needs the controls; leave both keys out")
     with importing_from(recipe._home):
         methods = recipe.build_methods()
         return minority.evaluate(
