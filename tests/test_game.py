@@ -83,3 +83,10 @@ def test_validation_examples_are_in_no_other_part():
     assert sorted([*game.retain, *game.pool.ravel(), *game.validation, *game.test]) == list(
         range(60)
     )
+
+
+def test_neither_key_that_a_method_gets_deals_its_secret():
+    signs, replicas = deal(divide(DATA, tiny.POOL, 0), tiny.RUNS.all())
+    secret = np.flatnonzero(np.asarray(signs)[-1] > 0).tolist()
+    for keys in (replicas.train_key, replicas.unlearn_key):
+        assert sorted(jax.random.permutation(keys[-1], 8).tolist()[:4]) != secret

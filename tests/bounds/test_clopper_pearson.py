@@ -32,3 +32,9 @@ def test_exact_false_alarms_on_the_least_favourable_pair(epsilon, delta, p):
 def test_more_errors_than_trials_are_refused():
     with pytest.raises(InputError, match="errors is 6"):
         bounds.pairwise((6, 0), (5, 5))
+
+
+def test_each_rate_has_half_of_the_error_rate():
+    # With no errors, the limit solves (1 - rate)^100 = 0.025, and F must take it halfway to 1.
+    rate = 1 - 0.025 ** (1 / 100)
+    assert bounds.pairwise((0, 0), (100, 100)) == pytest.approx(math.log(0.5 / rate))

@@ -133,3 +133,25 @@ def test_two_samples_beat_clopper_pearson_at_the_same_threshold():
 @pytest.mark.parametrize("value", [0.0, np.nan, np.inf])
 def test_two_samples_of_ties_show_nothing(value):
     assert bounds.from_two_samples([value] * 50, [value] * 50) == 0
+
+
+def test_a_sum_test_and_its_hedge_split_the_error_rate():
+    test, claim = bounds.Test("sum", (math.log(0.01),), hedge=0.1), bounds.Epsilon(one_sided=True)
+    # One run rejects where e^ε times its threshold, or times its own p, is within that share.
+    found = test.bound(np.array([-50.0]), claim, 0.95)
+    assert found == pytest.approx(50 + math.log(0.005), abs=1e-3)
+    found = test.bound(np.log([0.009]), claim, 0.95)
+    assert found == pytest.approx(math.log(0.045 / 0.01), abs=1e-3)
+
+
+def test_a_bet_does_not_see_the_run_that_it_is_on():
+    # The past suggests only bets that are certain to win, and so pay nothing.
+    assert bounds.anytime_bound(np.array([-50.0]), bounds.Epsilon(), 0.95, np.zeros(1)) == 0
+
+
+def test_two_thresholds_each_have_half_of_the_error_rate():
+    scores, reference = np.repeat([25.5, 0], [14, 6]), np.arange(30)
+    p = stats.hypergeom.sf(13, 50, 20, 18)  # At the fifth highest. Nothing is above the highest.
+    for level, is_rejected in ((2.2 * p, True), (2 * p, False)):
+        found = bounds.from_two_samples(scores, reference, confidence=1 - level, ranks=[1, 5])
+        assert (found > 0) == is_rejected

@@ -1,7 +1,6 @@
 """Orderings that hold for every input."""
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from jaxaudit import bounds
 

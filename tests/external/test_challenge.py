@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import jaxaudit as ja
+from jaxaudit.external.answers import read_key
 from jaxaudit.external.code import fingerprint
+from jaxaudit.external.scores import read_sheets
 from tests import made_up, tiny
 
 SIZES = {"pool": ja.Pool(20, 2), "runs": ja.Runs(12, 12), "seed": 3}
@@ -90,6 +92,13 @@ def test_an_answer_to_another_question_is_refused(challenge, tmp_path, change, m
     (tmp_path / "s.csv").write_text(made_up.as_text(change(table(*challenge[1:]))))
     with pytest.raises(ja.InputError, match=message):
         ja.analyze(tmp_path / "s.csv", challenge=challenge[0])
+
+
+def test_an_answer_cannot_leave_out_its_last_run(challenge, tmp_path):
+    folder, head, runs = challenge
+    (tmp_path / "s.csv").write_text(made_up.as_text(table(head, runs[:-1])))
+    with pytest.raises(ja.InputError, match="is missing run 23"):
+        read_sheets(tmp_path / "s.csv", 12, read_key(folder))
 
 
 def test_a_challenge_is_not_overwritten_by_another_and_damage_is_named(tmp_path):

@@ -228,6 +228,13 @@ def test_a_files_diverged_runs_stay():
     assert len(read_sheets((FORMS["diverged runs"], SIGNS), 40)["method"].scores) == 80
 
 
+def test_models_that_are_each_given_twice_are_refused_in_any_order():
+    rng = np.random.default_rng(0)
+    signs = rng.permutation(np.repeat(draw_secrets(rng, 64, 12), 2, 0))
+    with pytest.raises(ja.InputError, match="repeat"):
+        check_secrets("here", signs, 64, np.arange(128))
+
+
 def test_a_file_that_was_joined_to_itself_is_refused_though_its_secrets_are_few():
     signs = np.tile(draw_secrets(np.random.default_rng(0), 40, 4), (2, 1))
     with pytest.raises(ja.InputError, match="a stretch of secrets"):

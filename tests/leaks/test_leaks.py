@@ -4,13 +4,13 @@ from dataclasses import astuple
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 from jaxaudit import InputError, bounds
 from jaxaudit.bounds import candidates
 from jaxaudit.leaks.baselines import bound_as_the_paper
-from jaxaudit.leaks.references import find_reference_leak
-from jaxaudit.leaks.scores import Reading, bound_leak, find_leak
+from jaxaudit.leaks.references import ReferenceLeak, find_reference_leak
+from jaxaudit.leaks.scores import Leak, Reading, bound_leak, find_leak
 from jaxaudit.research.mechanisms import draw_secrets
 from tests import made_up
 
@@ -97,6 +97,24 @@ def test_diverged_runs_count_as_runs_without_evidence():
     assert 0 < headline(scores, signs) < CEILING - 0.1
 
 
+def test_the_papers_r_is_the_calibration_runs_even_where_another_would_show_more():
+    signs = balanced_secrets()
+    scores = signs + np.random.default_rng(0).normal(0, 0.1, signs.shape)
+    # The evaluation runs keep their six most striking scores, and all others point the wrong way.
+    for row, secret in zip(scores[CALIBRATION:], signs[CALIBRATION:], strict=True):
+        row[:] = -0.1 * secret
+        kept = np.r_[np.flatnonzero(secret > 0)[:3], np.flatnonzero(secret < 0)[:3]]
+        row[kept] = secret[kept]
+    assert papers(scores, signs).chernoff == 0 < bounds.chernoff([6] * EVALUATION, m=M, r=6)
+
+
+def test_the_chosen_test_stands_even_where_another_would_show_more():
+    weak, strong = np.log(np.linspace(0.05, 1, 50)), np.full(50, -9.0)
+    reading = Reading(Leak("", "", weak, strong, np.zeros((50, M))), 50, may_stop=False)
+    chosen = reading.choose(bounds.Epsilon(), 0.95).bound(strong, bounds.Epsilon(), 0.95)
+    assert reading.bound(bounds.Epsilon(), 0.95) == chosen < bounds.from_log_p_values(strong)
+
+
 def test_the_papers_bounds_are_left_out_where_delta_is_positive():
     assert astuple(papers(balanced_secrets(), balanced_secrets(), delta=0.01)) == (None,) * 3
 
@@ -117,6 +135,15 @@ def test_the_two_bounds_of_an_audit_that_may_stop_share_the_error_rate():
     assert Reading(leak, EVALUATION, may_stop=True).bound(claim, 0.95) == pytest.approx(expected)
 
 
+def test_the_anytime_test_has_a_fifth_of_the_error_rate():
+    # Every gambler wins, and their mean stake at odds of e^(50 - ε) must reach 1/0.01.
+    won, stake = np.array([-50.0]), special.expit(np.arange(-6, 5)).mean()
+    found = Reading(Leak("", "", won, won, np.zeros((1, M))), 9, True).anytime(
+        bounds.Epsilon(), 0.95
+    )
+    assert found == pytest.approx(50 + np.log(stake / (100 - 1 + stake)), abs=1e-4)
+
+
 def few_batches(rng, m, calibration, evaluation):
     """Secrets that calibration takes in turn, and their row numbers."""
     count = candidates.count(m)
@@ -134,6 +161,14 @@ def test_the_default_takes_the_joint_attack_where_only_it_sees_the_secret():
         bound_leak(scores, signs, calibration=36, attack=a) for a in ("auto", "batchwise")
     )
     assert alone + 1 < found == pytest.approx(bounds.ceiling(m=4, runs=30))
+
+
+def test_a_diverged_run_is_no_evidence_for_the_joint_attack():
+    rng = np.random.default_rng(0)
+    signs, _ = few_batches(rng, 4, 18, 2)
+    scores = signs + rng.normal(0, 0.1, signs.shape)
+    scores[-1] = np.nan
+    assert np.exp(find_leak(scores, signs, 18, "joint").log_p) == pytest.approx([1 / 6, 1])
 
 
 def test_the_default_leaves_the_joint_attack_where_another_is_better():
@@ -168,3 +203,20 @@ def test_a_gaussian_mechanisms_epsilon_is_nearly_reached_and_rarely_passed():
     assert gaussian_audit(rng, sigma_for_one, 300_000) > 0.8
     passed = sum(gaussian_audit(rng, sigma_for_one, 3000) > 1 for _ in range(60))
     assert passed <= stats.binom.ppf(0.999, 60, 0.05)
+
+
+def test_the_threshold_is_the_held_out_draws_even_where_another_would_show_more():
+    apart = np.arange(100.0) + 100, np.arange(100.0)
+    spoiled = apart[0], np.append(apart[1][1:], 1000)  # Nothing lies above its highest.
+    assert ReferenceLeak(apart, spoiled).bound(bounds.Epsilon(), 0.95) == 0
+    assert bounds.from_two_samples(*spoiled, ranks=[2]) > 2
+
+
+def test_each_draw_fits_or_chooses_or_is_tested_and_never_two_of_those():
+    rng = np.random.default_rng(0)
+    draws, sides = rng.normal(size=(100, 2)), np.arange(100) % 2 == 0
+    leak = find_reference_leak(draws, sides, 40)
+    assert [len(side) for side in (*leak.held_out, *leak.new)] == [10, 10, 30, 30]
+    swapped = find_reference_leak(draws, np.where(np.arange(100) < 20, sides, ~sides), 40)
+    np.testing.assert_array_equal(swapped.new[::-1], leak.new)
+    np.testing.assert_array_equal(swapped.held_out[::-1], leak.held_out)

@@ -1,0 +1,405 @@
+"""Removes each guard of the bounds' validity in turn, and checks that a test then fails.
+
+    .venv/bin/python scripts/check_guards.py [WORDS]    # Only the guards with WORDS in their name.
+
+It works on a copy of the package and the tests. The exit status is 1 if a removal goes unnoticed.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+ROOT = Path(__file__).resolve().parents[1]
+
+
+class Guard(NamedTuple):
+    name: str
+    file: str  # Under jaxaudit/.
+    text: str  # It occurs there once.
+    without: str  # What stands in its place when the guard is removed.
+    test: str  # The one that must then fail, wherever it is under tests/.
+
+
+# fmt: off
+GUARDS = [Guard(*row) for row in [
+    # Choosing after looking.
+    ("calibration runs choose the attack and the scale", "leaks/scores.py",
+     "name, scale, known = choose_attack(scores[:calibration], known_signs, attack)",
+     "name, scale, _ = choose_attack(scores, signs, attack); "
+     "known = choose_attack(scores[:calibration], known_signs, attack)[2]",
+     "test_every_choice_follows_calibration_runs_alone"),
+    ("calibration runs set the scale's range", "attacks/scales.py",
+     "scores[:calibration][is_usable[:calibration]]", "scores[is_usable]",
+     "test_a_scale_rises_and_is_set_by_calibration_runs_alone"),
+    ("calibration runs choose the test", "leaks/scores.py",
+     "choose_test(\n            self.leak.held_out,", "choose_test(self.leak.log_p,",
+     "test_every_choice_follows_calibration_runs_alone"),
+    ("calibration runs choose r", "leaks/baselines.py",
+     "choose_r(at, known,", "choose_r(at, new,",
+     "test_the_papers_r_is_the_calibration_runs_even_where_another_would_show_more"),
+    ("runs that choose are held out of their own fit", "attacks/attack.py",
+     "np.delete(scores, fold, 0), np.delete(signs, fold, 0)", "scores, signs",
+     "test_held_out_weights_come_from_a_fit_without_their_run"),
+    ("one test is applied, and not the better of two", "leaks/scores.py",
+     "fixed = test.bound(padded, guarantee, fixed_confidence(confidence, self.may_stop))",
+     "fixed = max(t.bound(padded, guarantee, fixed_confidence(confidence, self.may_stop)) "
+     "for t in (test, bounds.Test('rank')))",
+     "test_the_chosen_test_stands_even_where_another_would_show_more"),
+    ("a sum test leaves its hedge a share", "bounds/choice.py",
+     "confidence + spared)", "confidence)",
+     "test_a_sum_test_and_its_hedge_split_the_error_rate"),
+    ("the hedge keeps to its share", "bounds/choice.py",
+     "1 - spared, _STEEP", "confidence, _STEEP",
+     "test_a_sum_test_and_its_hedge_split_the_error_rate"),
+    ("held-out draws choose the convex threshold", "leaks/references.py",
+     "_at_rank(self.held_out, rank,", "_at_rank(self.new, rank,",
+     "test_the_threshold_is_the_held_out_draws_even_where_another_would_show_more"),
+    ("several thresholds split the error rate", "bounds/two_samples.py",
+     "(1 - confidence) / len(ranks)", "1 - confidence",
+     "test_two_thresholds_each_have_half_of_the_error_rate"),
+    ("the pairwise bound's two rates split the error rate", "bounds/clopper_pearson.py",
+     "(1 - confidence) / 2", "1 - confidence",
+     "test_each_rate_has_half_of_the_error_rate"),
+    ("a verdict's methods split the error rate", "analysis/verdicts.py",
+     "manifest.claim, manifest.shared_confidence", "manifest.claim, manifest.confidence",
+     "test_controls_are_not_on_trial_and_the_methods_share_the_error_rate"),
+    ("the title's methods split the error rate", "store/manifest.py",
+     "(1 - self.confidence) / len(tried or self.methods)", "(1 - self.confidence)",
+     "test_without_a_claim_the_title_splits_the_error_rate_too"),
+    ("methods that are held to certificates split the error rate", "report/words.py",
+     "r.together > claim.epsilon", "r.epsilon > claim.epsilon",
+     "test_a_certificate_fails_only_at_the_error_rate_that_all_methods_share"),
+    ("a method that is left out later still has its share", "store/manifest.py",
+     "methods=stored.methods | request.methods", "methods=request.methods",
+     "test_a_method_that_is_left_out_later_keeps_its_share_of_the_error_rate"),
+    ("pools split the error rate as they are audited", "minority/worst_case.py",
+     '"confidence": several.each', '"confidence": confidence',
+     "test_the_epsilon_audit_takes_the_worst_design_at_a_shared_error_rate"),
+    ("pools split the error rate when they are read again", "analysis/reports.py",
+     "confidence=several.each", "confidence=several.confidence",
+     "test_pools_that_are_read_again_split_the_error_rate"),
+    ("the worst design's interval splits the error rate", "minority/analysis.py",
+     "1 - (1 - level) / len(rows)", "level",
+     "test_the_worst_of_two_designs_has_half_of_the_error_rate"),
+    ("the pilot that picks a pool has secrets of its own", "auditing/pools.py",
+     "planned.seed ^ 2**31", "planned.seed",
+     "test_pilot_runs_find_the_examples_that_only_memory_can_fit"),
+
+    # Looking until it rejects.
+    ("the fixed test leaves the anytime test a share", "leaks/scores.py",
+     "1 - (1 - ANYTIME_SHARE) * (1 - confidence) if may_stop else confidence", "confidence",
+     "test_the_two_bounds_of_an_audit_that_may_stop_share_the_error_rate"),
+    ("the anytime test keeps to its share", "leaks/scores.py",
+     "own = 1 - ANYTIME_SHARE * (1 - confidence)", "own = confidence",
+     "test_the_anytime_test_has_a_fifth_of_the_error_rate"),
+    ("bets are placed before their runs", "bounds/anytime.py",
+     "history[: len(past) + n]", "history",
+     "test_a_bet_does_not_see_the_run_that_it_is_on"),
+    ("a verdict keeps the first reading's size", "analysis/verdicts.py",
+     "Reading(current.leak, first.runs.evaluation,",
+     "Reading(current.leak, manifest.runs.evaluation,",
+     "test_after_a_first_reading_the_verdict_keeps_its_terms[change0]"),
+    ("a verdict keeps the first reading's calibration runs", "analysis/verdicts.py",
+     "== (manifest.runs.calibration, manifest.attack)",
+     "== (first.runs.calibration, manifest.attack)",
+     "test_after_a_first_reading_the_verdict_keeps_its_terms[change1]"),
+    ("a verdict keeps the first reading's attack", "analysis/verdicts.py",
+     "== (manifest.runs.calibration, manifest.attack)",
+     "== (manifest.runs.calibration, first.attack)",
+     "test_after_a_first_reading_the_verdict_keeps_its_terms[change2]"),
+    ("a reading is recorded", "store/folder.py",
+     "[*current.looks, look]", "current.looks",
+     "test_after_a_first_reading_the_verdict_keeps_its_terms[change2]"),
+    ("a reading is recorded while another method is unfinished", "analysis/reports.py",
+     "if report.results:  #", "if not report.unfinished:  #",
+     "test_a_method_counts_as_read_while_another_is_unfinished"),
+    ("a verdict's test does not follow the claim's δ", "analysis/verdicts.py",
+     "of.choose(lasting,", "of.choose(claim.guarantee,",
+     "test_another_delta_does_not_give_a_verdict_another_test"),
+    ("the table of an audit that may stop allows for that", "analysis/reports.py",
+     "may_stop=manifest.stops_early", "may_stop=False",
+     "test_the_table_of_an_audit_that_may_stop_gives_the_anytime_test_its_share"),
+    ("the paper's bounds are left out after a stop", "analysis/reports.py",
+     "if len(leak.log_p) == runs.evaluation:", "if True:",
+     "test_it_stops_when_every_method_is_refuted_and_says_what_that_saved"),
+    ("a convex audit's readings split the error rate", "analysis/verdicts.py",
+     "ANYTIME_SHARE / (earlier * (earlier + 1)) if earlier else 1 - ANYTIME_SHARE", "1",
+     "test_a_convex_audit_spends_its_error_rate_over_its_readings"),
+    ("a file that may grow is judged at its planned size", "external/scores.py",
+     "for setting in planned]", "for setting in []]",
+     "test_a_file_that_may_grow_is_judged_at_its_planned_size_and_by_the_anytime_test"),
+
+    # Dropping runs.
+    ("a diverged run stays in the headline", "leaks/scores.py",
+     "join(new, secrets), new.weights",
+     "join(new, secrets)[~np.isnan(new.weights).all(1)], new.weights",
+     "test_diverged_runs_count_as_runs_without_evidence"),
+    ("a diverged run stays in the paper's bounds", "leaks/baselines.py",
+     "return at(new[r], r)", "return at(new[r][new[r] > 0], r)",
+     "test_diverged_runs_count_as_runs_without_evidence"),
+    ("a diverged run stays in a file", "external/scores.py",
+     "without_copies(sheet.scores, sheet.signs)", "sheet.scores[~np.isnan(sheet.scores).all(1)]",
+     "test_a_files_diverged_runs_stay"),
+    ("diverged runs are counted in the report", "analysis/reports.py",
+     "diverged=int(evidence.diverged.sum())", "diverged=0",
+     "test_a_calibration_run_that_comes_again_is_no_evidence"),
+    ("an abstention is never right", "attacks/overlap.py",
+     "np.where(abstains, 0, signs)", "signs",
+     "test_overlaps_match_a_count_by_hand"),
+    ("a NaN statistic has p = 1", "bounds/soft.py",
+     "statistics < true - _NEAR_TIE * (1 + np.abs(true))",
+     "~(statistics >= true - _NEAR_TIE * (1 + np.abs(true)))",
+     "test_a_diverged_run_is_no_evidence_for_the_joint_attack"),
+    ("a run that was never made has p = 1", "leaks/scores.py",
+     "np.pad(log_p, (0, self.planned - len(log_p)))", "log_p",
+     "test_runs_that_were_never_made_count_as_no_evidence"),
+    ("a missing run leaves its method without a bound", "store/folder.py",
+     "chunks.select(stored, made) if len(made) >= self.manifest.made.total else None",
+     "chunks.select(stored, [run for run in runs if run in names])",
+     "test_a_claim_on_an_unfinished_audit_does_not_pass"),
+    ("a claim does not pass for want of runs", "analysis/reports.py",
+     "(is_open and (report.runs_saved or report.unfinished))", "False",
+     "test_a_stop_for_one_claim_does_not_let_a_larger_one_pass"),
+    ("an answer has every run of its challenge", "external/answers.py",
+     "np.setdiff1d(ours, theirs)", "[]",
+     "test_an_answer_cannot_leave_out_its_last_run"),
+    ("a table has every row", "external/table.py",
+     "missing := rows.size - len(places)", "missing := 0",
+     "test_it_is_refused_with_the_cause"),
+    ("a file's evaluation runs have no gap", "external/scores.py",
+     "check_none_dropped(where, sheet.runs[calibration:])", "pass",
+     "test_a_gap_in_the_numbers_of_evaluation_runs_is_refused_unless_they_are_seeds"),
+
+    # Ties that see the secret.
+    ("hard guesses break ties by pool order", "attacks/overlap.py",
+     "np.argsort(np.where(abstains, 0, weights), axis=1, stable=True)",
+     "np.lexsort((signs, np.where(abstains, 0, weights)))",
+     "test_ties_are_worth_exactly_chance_over_all_secrets"),
+    ("near-ties count against a soft guess", "bounds/soft.py",
+     "_NEAR_TIE = 1e-12", "_NEAR_TIE = 0",
+     "test_few_batches_are_counted_exactly_with_their_ties"),
+    ("ties among many batches count against a soft guess", "bounds/soft.py",
+     "(window >= total)", "(window > total)",
+     "test_weights_of_two_values_give_the_hypergeometric_tail_at_a_large_size"),
+    ("a tie with the reference's threshold is not above it", "bounds/two_samples.py",
+     'chance[-rank], "right"', 'chance[-rank], "left"',
+     "test_two_samples_of_ties_show_nothing"),
+    ("scores are laid out in pool order", "auditing/stages.py",
+     "scores[shared.scored.ravel()]",
+     "scores[shared.scored.ravel()][jnp.argsort(~jnp.isin(shared.scored.ravel(), replica.forget))]",
+     "auditing::test_each_replica_equals_the_same_run_alone[4-1]"),
+    ("a table is laid out by its ids, and not by its rows", "external/table.py",
+     "return ids, places[columns.values[name]]", "return ids, columns.values[name]",
+     "test_it_reads_as_the_clean_file"),
+    ("a program trains in the order of the data", "external/challenge.py",
+     "np.sort(np.concatenate([self.retain, self.forget]))",
+     "np.concatenate([self.retain, self.forget])",
+     "test_a_function_resumes_at_the_run_where_it_died"),
+
+    # Shared randomness.
+    ("each run has its own keys", "game.py",
+     "run[0]), run[1])", "run[0]), 0)",
+     "test_no_key_is_used_twice_across_seeds_phases_runs_and_stages"),
+    ("training and unlearning have their own keys", "game.py",
+     "for stream in range(3)", "for stream in (0, 1, 1)",
+     "test_no_key_is_used_twice_across_seeds_phases_runs_and_stages"),
+    ("the secret has its own key", "game.py",
+     "for stream in range(3)", "for stream in (1, 1, 2)",
+     "test_neither_key_that_a_method_gets_deals_its_secret"),
+    ("evaluation secrets are drawn, and not taken in turn", "game.py",
+     "fixed[phases == 0] = turns[numbers[phases == 0]",
+     "fixed[phases <= 1] = turns[numbers[phases <= 1]",
+     "test_calibration_takes_every_secret_equally_often_and_evaluation_does_not"),
+    ("a program has a seed for each run", "external/challenge.py",
+     "Assignment(number, int(seed),", "Assignment(number, game.seed,",
+     "test_a_challenge_deals_the_engines_own_game"),
+    ("a convex draw's coin and noise have their own keys", "convex/pipeline.py",
+     "jax.random.split(run_key(seed, run))", "[run_key(seed, run)] * 2",
+     "test_a_convex_draws_noise_tells_nothing_of_its_coin"),
+    ("training counts as reproducible only where it draws nothing", "auditing/stages.py",
+     " and not train.used_inputs().train_key", "",
+     "test_random_training_is_shared_only_under_a_certificate_for_any_start"),
+    ("training counts as reproducible only on a CPU", "auditing/stages.py",
+     'return jax.default_backend() == "cpu" and ', "return ",
+     "test_training_that_draws_nothing_is_shared_only_on_a_cpu"),
+    ("random training is shared only under a certificate for any start", "auditing/stages.py",
+     " and method.certificate.any_start", "",
+     "test_random_training_is_shared_only_under_a_certificate_for_any_start"),
+    ("a certificate for any start does not cover earlier steps", "auditing/stages.py",
+     " and not method.steps", "",
+     "test_random_training_is_shared_only_under_a_certificate_for_any_start"),
+    ("shared trainings get no verdict beyond their certificate", "analysis/reports.py",
+     "    check_testable(manifest)\n", "",
+     "test_shared_trainings_test_no_claim_beyond_their_certificate"),
+    ("a bound from one start is stated as that", "report/words.py",
+     "if report.fixed_start:", "if False:",
+     "test_a_bound_from_one_fixed_start_is_stated_as_that"),
+    ("shared trainings all round alike", "auditing/runner.py",
+     "str(self.shard), rounding)", "str(self.shard), None)",
+     "test_shared_trainings_are_made_again_where_a_restart_rounds_differently"),
+    ("a file's secrets favour no batch", "external/secrets.py",
+     "    _check_batches(where, signs[calibration:])\n", "",
+     "test_a_bad_file_is_refused_with_its_cause"),
+
+    # Counting a model twice.
+    ("the two phases have their own keys", "game.py",
+     "fold_in(root, run[0])", "fold_in(root, 0)",
+     "test_no_key_is_used_twice_across_seeds_phases_runs_and_stages"),
+    ("no run is in the fit that guesses it", "attacks/attack.py",
+     "scores[:first], signs[:first]", "scores[:last], signs[:last]",
+     "test_no_guess_depends_on_its_own_secret_or_on_a_later_run"),
+    ("no convex draw is in the fit that guesses it", "leaks/references.py",
+     "draws[:half], is_unlearned[:half]", "draws, is_unlearned",
+     "test_each_draw_fits_or_chooses_or_is_tested_and_never_two_of_those"),
+    ("calibration draws are not tested", "leaks/references.py",
+     "slice(calibration, None)", "slice(half, None)",
+     "test_each_draw_fits_or_chooses_or_is_tested_and_never_two_of_those"),
+    ("a run that was stored twice is read once", "store/chunks.py",
+     "wanted = [rows[run] for run in runs]",
+     "wanted = [i for i, r in enumerate(r for c in chunks for r in c.names()) if r in runs]",
+     "test_a_run_that_was_stored_twice_is_read_once"),
+    ("a file's secrets repeat no more than by chance", "external/secrets.py",
+     "for part in (signs, signs[calibration:]):", "for part in ():",
+     "test_models_that_are_each_given_twice_are_refused_in_any_order"),
+    ("no stretch of a file's secrets repeats", "external/secrets.py",
+     "if _log_p_of_echo(signs, calibration) < _LOG_LEVEL:", "if False:",
+     "test_a_file_that_was_joined_to_itself_is_refused_though_its_secrets_are_few"),
+    ("a copied run is refused", "external/scores.py",
+     "check_models(where, sheet.scores, sheet.signs, sheet.runs)", "pass",
+     "test_copied_runs_are_found_where_secrets_repeat_anyway_unless_training_is_deterministic"),
+    ("a run that may be a copy is no evidence", "external/scores.py",
+     "without_copies(sheet.scores, sheet.signs)", "sheet.scores",
+     "test_a_calibration_run_that_comes_again_is_no_evidence"),
+    ("a table has no row twice", "external/table.py",
+     "!= np.arange(len(places))).any():", "< 0).any():",
+     "test_it_is_refused_with_the_cause"),
+
+    # An attack that sees more than the released model.
+    ("the model is scored after unlearning", "auditing/stages.py",
+     "[*job.watch.models, model]", "[*job.watch.models, _joined(*trained, shared)[0]]",
+     "auditing::test_each_replica_equals_the_same_run_alone[4-1]"),
+    ("the headline sees no earlier step", "analysis/reports.py",
+     "_read(evidence, -1, manifest)", "_read(evidence, slice(None), manifest)",
+     "test_only_the_released_model_reaches_the_headline_and_the_verdict"),
+    ("a verdict sees no earlier step", "analysis/verdicts.py",
+     "evidence.scores[:, -1]", "evidence.scores",
+     "test_only_the_released_model_reaches_the_headline_and_the_verdict"),
+    ("the attack sees no diagnostic", "analysis/reports.py",
+     "find_leak(evidence.scores[:, view],",
+     "find_leak(evidence.scores[:, view] + 99 * evidence.diagnostics['loss'][:, None],",
+     "test_only_the_released_model_reaches_the_headline_and_the_verdict"),
+
+    # A useless model.
+    ("utility stands beside each bound", "report/tables.py",
+     "        **usefulness(result),\n", "",
+     "test_each_row_shows_its_utility_and_the_ceiling"),
+    ("collapsed utility is flagged", "analysis/reports.py",
+     "collapsed=is_ruined", "collapsed=False",
+     "test_a_useless_model_is_flagged_and_a_useful_one_is_not"),
+    ("the report warns of collapsed utility", "report/words.py",
+     "if r.collapsed)", "if False)",
+     "test_a_useless_model_is_flagged_and_a_useful_one_is_not"),
+
+    # A powerless audit.
+    ("the ceiling stands beside each bound", "report/tables.py",
+     '        "ceiling": rounded_down(result.ceiling),\n', "",
+     "test_each_row_shows_its_utility_and_the_ceiling"),
+    ("a claim above the ceiling is not said to stand", "claims.py",
+     "NOT_REFUTED if ceiling > claim.epsilon else POWERLESS", "NOT_REFUTED",
+     "test_a_claim_above_the_ceiling_gets_the_sizes_that_could_refute_it"),
+    ("the controls are audited unasked", "auditing/pipeline.py",
+     "controls: bool = True", "controls: bool = False",
+     "test_the_controls_come_unasked_and_do_not_speak_for_another_training"),
+    ("a report without the control or utility says so", "report/words.py",
+     "    yield from _unchecked(report)\n", "",
+     "test_a_report_without_the_control_or_utility_says_so"),
+    ("a none control that shows nothing is flagged", "report/words.py",
+     'report["none"].epsilon == 0', "False",
+     "test_a_none_control_that_shows_nothing_is_flagged"),
+]]
+# fmt: on
+
+
+def node_ids(test: str, root: Path = ROOT) -> list[str]:
+    """Those of the tests of that name, which "folder::" before it may narrow down."""
+    folder, _, name = test.rpartition("::")
+    definition = f"\ndef {name.partition('[')[0]}("
+    paths = [p for p in (root / "tests" / folder).rglob("test_*.py") if definition in _read(p)]
+    return [f"{path.relative_to(root).as_posix()}::{name}" for path in sorted(paths)]
+
+
+def removed(guard: Guard, root: Path = ROOT) -> str:
+    """The guard's file without it."""
+    source = _read(root / "jaxaudit" / guard.file)
+    if (count := source.count(guard.text)) != 1:
+        raise ValueError(f"{guard.file} has {guard.text!r} {count} times; mend the table")
+    return source.replace(guard.text, guard.without)
+
+
+def is_noticed(results: Path) -> bool:
+    """Whether an assertion failed, by pytest's XML. A removal that crashes has shown nothing."""
+    failures = ElementTree.parse(results).iter("failure") if results.exists() else ()
+    return any(re.match("assert |AssertionError|Failed: ", f.get("message", "")) for f in failures)
+
+
+def main(words: str = "") -> int:
+    guards, began = [guard for guard in GUARDS if words in guard.name], time.monotonic()
+    if not guards:
+        sys.exit(f"no guard has {words!r} in its name")
+    with tempfile.TemporaryDirectory() as scratch:
+        copy = Path(scratch).resolve()
+        _copy_to(copy)
+        tests = dict.fromkeys(node for guard in guards for node in node_ids(guard.test, copy))
+        if (done := _python(copy, "-m", "pytest", "-q", *tests)).returncode:
+            sys.exit(f"{done.stdout}{done.stderr}The tests must pass with every guard in place.")
+        noticed = sum(_try_without(guard, copy) for guard in guards)
+    print(f"{noticed} of {len(guards)} removals were noticed, in {time.monotonic() - began:.0f} s")
+    return int(noticed < len(guards))
+
+
+def _copy_to(copy: Path) -> None:
+    for name in ("jaxaudit", "tests"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "pyproject.toml", copy)
+    # With -P the working folder does not count, so this holds for child processes in any folder.
+    found = _python(copy, "-P", "-c", "import jaxaudit; print(jaxaudit.__file__)").stdout.strip()
+    if not Path(found).is_relative_to(copy):
+        sys.exit(f"jaxaudit is imported from {found!r}, and not from the copy")
+
+
+def _try_without(guard: Guard, copy: Path) -> bool:
+    path, results = copy / "jaxaudit" / guard.file, copy / "results.xml"
+    source = _read(path)
+    path.write_text(removed(guard, copy), "utf-8")
+    results.unlink(missing_ok=True)
+    options = "-qx", "--tb=line", f"--junitxml={results}"
+    done = _python(copy, "-m", "pytest", *options, *node_ids(guard.test, copy))
+    path.write_text(source, "utf-8")
+    noticed = is_noticed(results)
+    outcome = "noticed" if noticed else "CRASHED" if done.returncode else "SURVIVED"
+    print(f"{outcome:9}{guard.name}", flush=True)
+    if outcome == "CRASHED":
+        print(done.stdout[-1000:], done.stderr[-1000:], flush=True)
+    return noticed
+
+
+def _python(copy: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    env = {"JAX_COMPILATION_CACHE_DIR": str(copy / "cache"), **os.environ, "PYTHONPATH": str(copy)}
+    env["PYTHONDONTWRITEBYTECODE"] = "1"  # It could outlive an edit that keeps a file's size.
+    command = [sys.executable, *arguments]
+    return subprocess.run(command, cwd=copy, env=env, capture_output=True, text=True, check=False)
+
+
+def _read(path: Path) -> str:
+    return path.read_text("utf-8")
+
+
+if __name__ == "__main__":
+    sys.exit(main(" ".join(sys.argv[1:])))
