@@ -5,7 +5,6 @@ import os
 import re
 import sys
 import time
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -45,9 +44,6 @@ def configure_jax() -> None:
         if os.access(cache, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(cache))
             _trim(cache)
-            # JAX writes entries in place, so another job or a kill may leave half of one.
-            # It then compiles afresh, and the user has nothing to mend.
-            warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation")
 
 
 def _trim(cache: Path) -> None:

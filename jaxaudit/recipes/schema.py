@@ -24,11 +24,12 @@ from jaxaudit.recipes.sources import Source, load_own
 from jaxaudit.runs import Runs
 
 RULE = {field.name for field in fields(Optimizer)}
+Widths = Annotated[tuple[Annotated[int, Field(gt=0, le=1_000_000)], ...], Field(max_length=256)]
 
 
 class MLP(Section):
     kind: Literal["mlp"]
-    hidden: tuple[PositiveInt, ...] = (128,)
+    hidden: Widths = (128,)
 
     def build(self, data: Data, outputs: int) -> Callable[..., nnx.Module]:
         inputs = math.prod(data.examples.x.shape[1:])
@@ -37,7 +38,7 @@ class MLP(Section):
 
 class TinyNet(Section):
     kind: Literal["tinynet"]
-    widths: tuple[PositiveInt, ...] = (64, 128)
+    widths: Widths = (64, 128)
     groups: PositiveInt = 8
     epsilon: pydantic.PositiveFloat = 1e-6
     fan: Literal["in", "out"] = "in"
@@ -52,7 +53,7 @@ class TinyNet(Section):
 class LSTM(Section):
     kind: Literal["lstm"]
     embedding: PositiveInt = 8
-    hidden: Annotated[tuple[PositiveInt, ...], Field(min_length=1)] = (256, 256)
+    hidden: Annotated[Widths, Field(min_length=1)] = (256, 256)
 
     def build(self, data: Data, outputs: int) -> Callable[..., nnx.Module]:
         tokens = data.examples.x

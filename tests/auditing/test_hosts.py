@@ -59,7 +59,7 @@ def test_hosts_give_one_report_after_one_is_killed(recipe, reference, tmp_path):
             assert survivor.poll() is None
             time.sleep(0.05)
         survivor.terminate()  # As a scheduler does to the rest of a failed job.
-        assert survivor.wait(timeout=60) == -signal.SIGTERM
+        assert survivor.wait(timeout=60) == 3
     assert list(tmp_path.glob("checkpoints/*/calibration-000005-*"))
     assert not (tmp_path / "report.json").exists()
 

@@ -1,9 +1,11 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 from jaxaudit import InputError, Runs, load_recipe
 from jaxaudit.recipes import ready_names
+from jaxaudit.recipes.loading import parse_yaml
 
 TEXT = """\
 # Café
@@ -77,3 +79,14 @@ def test_a_bad_file_is_refused(load, text, message):
 def test_a_wrong_key_of_the_model_is_named_in_full(load):
     with pytest.raises(InputError, match=r"unknown key 'model\.hiden'"):
         load(TEXT, {"model.hiden": [4]})
+
+
+def test_numbers_with_an_exponent_reach_a_users_function_as_numbers():
+    assert parse_yaml("[1e-3, 1E5, -2.5e3, 1e, '1e3']", "text") == [1e-3, 1e5, -2500, "1e", "1e3"]
+    assert yaml.safe_load("1e-3") == "1e-3"  # Other users of PyYAML see no change.
+
+
+@pytest.mark.parametrize("hidden", [[10**20], [8] * 20_000])
+def test_an_absurd_network_is_refused_before_it_is_built(hidden):
+    with pytest.raises(InputError, match=r"model\.hidden"):
+        load_recipe("digits", {"model.hidden": hidden})
