@@ -78,6 +78,7 @@ class Game:
         return {name: rows for name, rows in vars(self).items() if name != "seed"}
 
     def deal(self, runs: Sequence[Run]) -> tuple[jax.Array, "Replica"]:
+        """Makes a game one of the runner's dealers."""
         return deal(self, runs)
 
     def fingerprint(self) -> str:
@@ -189,7 +190,7 @@ def deal(game: Game, runs: Sequence[Run]) -> tuple[jax.Array, Replica]:
     """
     m, table = len(game.pool), np.array(runs, np.uint32)
     fixed = np.zeros((len(runs), m), np.int8)
-    if m <= candidates.MAX_BATCHES:
+    if m <= candidates.MAX_LISTED:
         (phases, numbers), listed = table.T, candidates.listed(m)
         turns = np.random.RandomState(game.seed).permutation(listed)
         fixed[phases == 0] = turns[numbers[phases == 0] % len(listed)]

@@ -76,7 +76,7 @@ def shares_trainings(manifest: Manifest, method: str) -> bool:
     """Whether its certificate let all runs with one secret start from one trained model."""
     entry = manifest.methods[method]
     is_few = manifest.protocol == "replicas" and (
-        manifest.identity.pool.batches <= candidates.MAX_BATCHES
+        manifest.identity.pool.batches <= candidates.MAX_LISTED
     )
     return bool(is_few and entry.certificate and entry.certificate.any_start and not entry.steps)
 
@@ -92,7 +92,7 @@ def check_testable(manifest: Manifest) -> None:
             raise InputError(
                 f"runs of {method!r} with one secret share a trained model, which could refute a "
                 f"true claim that goes beyond its certificate; claim at least ε = {own.epsilon:g} "
-                f"and δ = {own.delta:g}, or set pool.batches above {candidates.MAX_BATCHES}"
+                f"and δ = {own.delta:g}, or set pool.batches above {candidates.MAX_LISTED}"
             )
 
 

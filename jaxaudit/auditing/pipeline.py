@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,26 +12,20 @@ from jaxaudit.analysis.terms import Terms
 from jaxaudit.analysis.verdicts import EarlyStop, check_testable
 from jaxaudit.auditing import hosts, pools
 from jaxaudit.auditing.identity import describe
-from jaxaudit.auditing.preparation import prepare
+from jaxaudit.auditing.preparation import prepare, set_up
 from jaxaudit.auditing.runner import Runner
 from jaxaudit.auditing.stages import share
 from jaxaudit.claims import Claim
-from jaxaudit.data import Data, from_arrays
+from jaxaudit.data import Data
 from jaxaudit.engine import Compute
 from jaxaudit.errors import InputError
-from jaxaudit.game import Game, Pool, divide
+from jaxaudit.game import Game, Pool
 from jaxaudit.learning.task import Task
-from jaxaudit.learning.vetting import vetted
 from jaxaudit.progress import Progress
 from jaxaudit.report import Report
 from jaxaudit.runs import Runs
 from jaxaudit.store import Folder, Shard
-from jaxaudit.unlearning import CONTROLS, AnyMethod, Method
-
-_OWN_TRAINING = (
-    "Its training is not that of the controls, so they do not show what the attack would find in "
-    "it without unlearning."
-)
+from jaxaudit.unlearning import AnyMethod
 
 
 def audit(
@@ -83,10 +76,7 @@ def audit(
     terms = Terms.of(delta, confidence, attack, claim, stop_early=stop_early and own == Shard())
     if terms.claim and part != Shard():
         raise InputError("one shard cannot test a claim; give it to the report of the whole audit")
-    data = _as_data(data, test)
-    game = divide(data, pool, seed)
-    data = pools.mislabelled(data, game) if pool.kind == "mislabelled" else data
-    task = vetted(task, data)
+    task, data, game = set_up(task, data, test, pool, seed)
     every_method, stages = prepare(task, data, game, methods, controls=controls, compute=compute)
     terms.check(every_method, m=len(game.pool), calibration=runs.calibration)
     if pool.kind == "vulnerable":  # Only now, so that a faulty method costs no pilot.
@@ -95,7 +85,6 @@ def audit(
             task, data, game, methods, controls=controls, compute=compute
         )
 
-    every_method = {name: _with_caveat(method) for name, method in every_method.items()}
     request = describe(task, data, game, every_method, runs).changed(
         **vars(terms),
         pool=data.pool_name or pool.name,
@@ -113,12 +102,6 @@ def audit(
         report = conclude(folder.changed(stopped_at=stop.made), every_method)
     hosts.wait_for_all("exit")  # JAX takes a host that leaves long before the others for failed.
     return report
-
-
-def _with_caveat(method: Method) -> Method:
-    if any(method.train is control.train for control in CONTROLS.values()):
-        return method
-    return replace(method, caveat=" ".join(filter(None, [method.caveat, _OWN_TRAINING])))
 
 
 def _with_vulnerable_pool(
@@ -140,14 +123,3 @@ def _with_vulnerable_pool(
         evidence = folder.read("none", runs.all())
     assert evidence is not None
     return pools.vulnerable(planned, game, evidence)
-
-
-def _as_data(data: Data | tuple[Any, Any], test: tuple[Any, Any] | None) -> Data:
-    if not isinstance(data, Data):
-        return from_arrays(data, test)
-    if test is not None:
-        raise InputError(
-            "test is given and the data is already a Data; "
-            "give the data as a pair (x, y), or give the test set to from_arrays"
-        )
-    return data

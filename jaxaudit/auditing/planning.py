@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxaudit import bounds, engine
 from jaxaudit.auditing import pools
-from jaxaudit.auditing.preparation import prepare
+from jaxaudit.auditing.preparation import prepare, set_up
 from jaxaudit.auditing.stages import Shared, share
 from jaxaudit.bounds import candidates
 from jaxaudit.bounds.checks import check_levels
@@ -21,7 +21,6 @@ from jaxaudit.engine import Compute, Layout, Program, Traced
 from jaxaudit.game import Game, Pool, deal, divide
 from jaxaudit.leaks.scores import eligible
 from jaxaudit.learning.task import Task
-from jaxaudit.learning.vetting import vetted
 from jaxaudit.report import Plan, Prospect
 from jaxaudit.runs import Run, Runs
 from jaxaudit.unlearning import AnyMethod
@@ -33,9 +32,10 @@ _TRIAL_POOL = Pool(batches=2, test=1)
 
 def plan(
     task: Task,
-    data: Data,
+    data: Data | tuple[Any, Any],
     *,
     methods: Mapping[str, AnyMethod],
+    test: tuple[Any, Any] | None = None,
     pool: Pool = Pool(),
     runs: Runs = Runs(),
     seed: int = 0,
@@ -47,11 +47,9 @@ def plan(
 ) -> Plan:
     """Plans the `audit` with these arguments, and refuses what it would refuse."""
     check_levels(delta, confidence)
-    game = divide(data, pool, seed)
+    task, data, game = set_up(task, data, test, pool, seed)
     m, batch_size = game.pool.shape
     eligible(attack, m=m, calibration=runs.calibration)
-    data = pools.mislabelled(data, game) if pool.kind == "mislabelled" else data
-    task = vetted(task, data)
     pilots: list[Traced] = []
 
     def skip_pilot(function: Traced, shared: Shared) -> Any:

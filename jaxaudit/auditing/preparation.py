@@ -1,23 +1,41 @@
 """Everything that is settled, and can be refused, before any run is trained."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxaudit import engine
+from jaxaudit.auditing import pools
 from jaxaudit.auditing.stages import Shared, Stages, share, trace_methods, trace_pilot, tuned
-from jaxaudit.data import Data
+from jaxaudit.data import Data, from_arrays
 from jaxaudit.engine import Compute, Traced
 from jaxaudit.errors import InputError
-from jaxaudit.game import Game
+from jaxaudit.game import Game, Pool, divide
 from jaxaudit.learning.task import Task
+from jaxaudit.learning.vetting import vetted
 from jaxaudit.names import with_controls
 from jaxaudit.unlearning import CONTROLS, AnyMethod, Context, Method, as_method
 
 # Evaluates a traced pilot.
 Pilot = Callable[[Traced, Shared], Mapping[str, Any]]
+
+_OWN_TRAINING = (
+    "Its training is not that of the controls, so they do not show what the attack would find in "
+    "it without unlearning."
+)
+
+
+def set_up(
+    task: Task, data: Data | tuple[Any, Any], test: tuple[Any, Any] | None, pool: Pool, seed: int
+) -> tuple[Task, Data, Game]:
+    """The vetted task, the data as the replicas see it, and its split."""
+    data = _as_data(data, test)
+    game = divide(data, pool, seed)
+    data = pools.mislabelled(data, game) if pool.kind == "mislabelled" else data
+    return vetted(task, data), data, game
 
 
 def run_pilot(function: Traced, shared: Shared) -> Mapping[str, Any]:
@@ -42,6 +60,7 @@ def prepare(
     task = tuned(task, data, compute)
     batches, batch_size = game.pool.shape
     ready = calibrate(task, every_method, share(task, data, game), batches // 2 * batch_size, pilot)
+    ready = {name: _with_caveat(method) for name, method in ready.items()}
     return ready, trace_methods(task, ready, data, game)
 
 
@@ -69,3 +88,20 @@ def _calibrated(name: str, method: AnyMethod, context: Context) -> Method:
         return as_method(method, context)
     except InputError as error:
         raise InputError(f"method {name!r}: {error}") from error
+
+
+def _with_caveat(method: Method) -> Method:
+    if any(method.train is control.train for control in CONTROLS.values()):
+        return method
+    return replace(method, caveat=" ".join(filter(None, [method.caveat, _OWN_TRAINING])))
+
+
+def _as_data(data: Data | tuple[Any, Any], test: tuple[Any, Any] | None) -> Data:
+    if not isinstance(data, Data):
+        return from_arrays(data, test)
+    if test is not None:
+        raise InputError(
+            "test is given and the data is already a Data; "
+            "give the data as a pair (x, y), or give the test set to from_arrays"
+        )
+    return data

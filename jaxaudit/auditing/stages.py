@@ -77,7 +77,7 @@ def trace_methods(
     stages = trace_stages(task, methods, replica, share(task, data, game), _score)
     by_secret = functools.cache(lambda train: replace(train, alone=True))
     for name, own in stages.items():
-        if len(game.pool) <= candidates.MAX_BATCHES and _may_share(methods[name], own.train):
+        if len(game.pool) <= candidates.MAX_LISTED and _may_share(methods[name], own.train):
             stages[name] = replace(own, train=by_secret(own.train))
     return stages
 

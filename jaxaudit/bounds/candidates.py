@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-MAX_BATCHES = 12  # 924 secrets.
+MAX_LISTED = 12  # 924 secrets.
 
 
 def count(m: int) -> int:

@@ -30,7 +30,7 @@ def soft_log_p_values(weights: ArrayLike, signs: ArrayLike, *, rough: bool = Fal
     m = values.shape[1]
     step = max(1, _AT_ONCE // max(m, 1000))
     parts = [(values[i : i + step], secrets[i : i + step]) for i in range(0, len(values), step)]
-    if m <= candidates.MAX_BATCHES:
+    if m <= candidates.MAX_LISTED:
         listed = candidates.listed(m).T
         return np.concatenate([listed_log_p_values(_unit(w) @ listed, s) for w, s in parts])
     return np.concatenate([_of_levels(_unit(w), s > 0, rough) for w, s in parts])

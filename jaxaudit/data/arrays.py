@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -40,6 +40,10 @@ class Subset:
         import jax.numpy as jnp
 
         return Subset(self.source, jnp.concatenate([self.rows, other.rows]))
+
+    def __iter__(self) -> NoReturn:
+        # JAX clamps an index, so Python's fallback on __getitem__ would never end.
+        raise InputError("examples cannot be looped over; use .x and .y, or give them to fit")
 
     def __getitem__(self, positions: "jax.Array | slice") -> Examples:
         rows = self.rows[positions]

@@ -128,8 +128,8 @@ def eligible(attack: str, *, m: int, calibration: int) -> list[str]:
     """The attacks that `attack`, a name or "auto", leaves to choose from."""
     check_choice("attack", attack, ["auto", *ATTACKS])
     obstacle = None
-    if m > candidates.MAX_BATCHES:
-        most = candidates.MAX_BATCHES
+    if m > candidates.MAX_LISTED:
+        most = candidates.MAX_LISTED
         obstacle = f"{m:,} batches have too many; set pool.batches to {most} or less"
     elif calibration < (needed := paper.MIN_RUNS_OF_EACH * candidates.count(m)):
         obstacle = f"{calibration:,} are too few; set runs.calibration to {needed:,} or more"

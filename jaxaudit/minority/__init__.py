@@ -1,19 +1,6 @@
 """Whether language models forget rare records as well as common ones (docs/minority.md)."""
 
-from jaxaudit.minority.analysis import load_report
-from jaxaudit.minority.designs import Design
-from jaxaudit.minority.pipeline import evaluate
-from jaxaudit.minority.records import Record, read_records
-from jaxaudit.minority.study import Scratch, Study
-from jaxaudit.minority.worst_case import audit
+import lazy_loader
 
-__all__ = [
-    "Design",
-    "Record",
-    "Scratch",
-    "Study",
-    "audit",
-    "evaluate",
-    "load_report",
-    "read_records",
-]
+# So that a stored evaluation is reported without waiting for JAX.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

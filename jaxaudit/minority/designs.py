@@ -43,8 +43,9 @@ class Design:
     repeats: int = 1
 
     def __post_init__(self) -> None:
-        for name in ("keep", "test", "repeats"):
+        for name in ("keep", "test"):
             check_count(f"design.{name}", getattr(self, name), 1)
+        check_count("design.repeats", self.repeats, 1, 10_000)
         if not (0 < self.forget < 1 or (self.forget >= 2 and float(self.forget).is_integer())):
             raise InputError(
                 f"design.forget is {self.forget}; give a count from 2, or a share below 1"

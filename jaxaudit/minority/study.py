@@ -46,6 +46,8 @@ class Scratch:
 
     def build(self, texts: Sequence[str], positions: int) -> Pretrained:
         check_count("the model's vocabulary", self.vocabulary, 257, 1_000_000)
+        check_count("the model's layers", self.layers, 1, 256)
+        check_count("the model's width", self.width, 1, 65_536)
         sizes = Architecture(
             self.architecture,
             self.vocabulary,

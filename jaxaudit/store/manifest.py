@@ -115,6 +115,8 @@ class Stored(pydantic.BaseModel, frozen=True, extra="forbid"):
         return as_stored({"recipe": recipe, "versions": self.versions})
 
     def changed(self, **changes: Any) -> Self:
+        if unknown := changes.keys() - type(self).model_fields.keys():  # A copy checks nothing.
+            raise TypeError(f"a manifest has no {min(unknown)}")
         return self.model_copy(update=changes)
 
 

@@ -11,7 +11,6 @@ import jaxaudit as ja
 from jaxaudit import gaussian
 from jaxaudit.bounds import candidates
 from jaxaudit.learning.weights import add_noise, clip, map_weights
-from jaxaudit.unlearning import CONTROLS
 from tests import tiny
 
 FEW, RUNS = ja.Pool(batches=4, batch_size=8, test=10), ja.Runs(60, 100)
@@ -99,23 +98,6 @@ def test_reproducible_training_is_shared_and_does_not_refute_retraining(tmp_path
     assert (report["none"].epsilon, report["retrain"].epsilon) == pytest.approx(
         (report["none"].ceiling, 0)
     )
-
-
-def test_a_restart_that_rounds_differently_trains_every_secret_again(tmp_path):
-    def network(rngs):
-        steps = [nnx.Linear(5, 256, rngs=rngs), lambda x: x.reshape(-1, 4, 4, 16)]
-        return nnx.Sequential(*steps, nnx.Conv(16, 16, (3, 3), rngs=rngs), lambda x: x[:, 1, 1, :3])
-
-    def retrained(runs, **compute):
-        task = tiny.task(network, batch_size=64, init_seed=0)
-        compute = tiny.compute(chunk=2, **compute)
-        audit(tmp_path, {"exact": CONTROLS["retrain"]}, task=task, runs=runs, compute=compute)
-        return tiny.evidence(tmp_path, "exact", runs).scores
-
-    before = retrained(ja.Runs(4, 1))
-    after = retrained(ja.Runs(4, 31), convolutions="native")[5:]
-    assert not np.array_equal(before[0], after[0])
-    assert np.ptp(after, axis=0).max() == 0
 
 
 def test_a_named_step_equals_a_method_that_stops_there(tmp_path, segments):

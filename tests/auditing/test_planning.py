@@ -3,6 +3,7 @@ import pytest
 import jaxaudit as ja
 from jaxaudit import bounds
 from jaxaudit.auditing import planning
+from tests import tiny
 
 
 @pytest.fixture(autouse=True)
@@ -48,3 +49,10 @@ def test_a_data_set_that_is_not_here_needs_its_sizes(tmp_path):
 def test_a_convex_plan():
     plan = ja.plan_recipe("convex-output")
     assert [row.refutable for row in plan.methods] == [None] * 2 + [True] * 6 + [False] * 2
+
+
+def test_a_plan_takes_the_arguments_of_the_audit(reference):
+    arguments = {"methods": tiny.METHODS, "pool": tiny.POOL, "runs": tiny.RUNS, "controls": False}
+    plan = ja.plan(tiny.task(), (tiny.X, tiny.Y), compute=tiny.compute(), **arguments)
+    assert plan.methods[0].ceiling == ja.load_report(reference)["finetune"].ceiling
+    assert plan.trainings == 11

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from jaxaudit import InputError
-from jaxaudit.data import from_arrays, load_npz
+from jaxaudit.data import Examples, Subset, from_arrays, load_npz
 
 X, Y = np.arange(12.0).reshape(4, 3), np.array([0, 1, 1, 0])
 
@@ -39,3 +39,8 @@ def test_a_file_that_is_no_npz_is_refused(tmp_path, contents):
     (tmp_path / "data.npz").write_bytes(contents)
     with pytest.raises(InputError, match="cannot read"):
         load_npz(tmp_path / "data.npz")
+
+
+def test_a_loop_over_a_subset_is_refused_and_does_not_run_for_ever():
+    with pytest.raises(InputError, match="looped over"):
+        next(iter(Subset.of(Examples(np.zeros((4, 2)), np.zeros(4)))))
