@@ -83,7 +83,15 @@ class GroupNorm(nnx.Module):
 
 
 def max_pool(x: jax.Array) -> jax.Array:
-    """A 2×2 `nnx.max_pool` with a cheaper gradient, which ties share evenly."""
+    """A 2×2 `nnx.max_pool` with a cheaper gradient.
+
+    Not by `jnp.max`, whose gradient looks for an entry that equals the maximum. XLA may compute
+    the entries a second time with other rounding, and then that gradient is NaN.
+    """
     batch, height, width, channels = x.shape
     even = x[:, : height // 2 * 2, : width // 2 * 2]
-    return even.reshape(batch, height // 2, 2, width // 2, 2, channels).max((2, 4))
+    x = even.reshape(batch, height // 2, 2, width // 2, 2, channels)
+    for axis in (2, 3):
+        first, second = jnp.unstack(x, axis=axis)
+        x = jnp.where(first >= second, first, second)
+    return x

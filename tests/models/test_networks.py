@@ -91,7 +91,10 @@ def test_values_gradients_and_curvature_match_stock_layers(build, stock, x):
             logits = apply(nnx.merge(graph, weights, copy=True), x)
             return jnp.sin(logits).sum(), logits
 
-        return jax.jit(lambda w: jax.jvp(jax.grad(loss, has_aux=True), [w], [w]))(weights)
+        # Unoptimised, XLA rounds a value differently in each place where it computes it.
+        options = {"xla_backend_optimization_level": 0}
+        both = jax.jit(lambda w: jax.jvp(jax.grad(loss, has_aux=True), [w], [w]))
+        return both.lower(weights).compile(options)(weights)
 
     ours, theirs = derivatives(lambda model, x: model(x)), derivatives(stock)
     for found, wanted in zip(*map(jax.tree.leaves, (ours, theirs)), strict=True):
