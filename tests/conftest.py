@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import sys
@@ -12,13 +13,15 @@ from jaxaudit.report import figures
 from tests import tiny
 
 jax.config.update("jax_num_cpu_devices", 8)
+gc.set_threshold(100_000)  # Tracing makes many objects, and few cycles.
 DRAW = figures.draw
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _quick(tmp_path_factory):
-    """Most of the suite's time is compilation, so tests and their child processes share it."""
-    home = tmp_path_factory.mktemp("cache")
+    """Most of the suite's time is compilation, so all workers and child processes share it."""
+    own = tmp_path_factory.getbasetemp()
+    home = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache"
     cache = os.environ.get("JAX_COMPILATION_CACHE_DIR", str(home / "jaxaudit"))
     jax.config.update("jax_compilation_cache_dir", cache)
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

@@ -50,6 +50,7 @@ def test_shards_fill_one_folder_after_one_is_killed(recipe, reference, tmp_path)
     tiny.assert_same_evidence(tiny.evidence(tmp_path), tiny.evidence(reference))
 
 
+@pytest.mark.long
 def test_hosts_give_one_report_after_one_is_killed(recipe, reference, tmp_path):
     job = recipe, [tmp_path] * 2, "--set", "compute.checkpoint_seconds=0"
     with hosts(*job, deaths=(None, 1)) as (survivor, victim):
@@ -79,6 +80,7 @@ def test_hosts_that_share_no_folder_are_refused_before_training(recipe, tmp_path
     assert not list(tmp_path.glob("*/scores"))
 
 
+@pytest.mark.long
 def test_a_host_that_fails_alone_names_the_cause_and_ends_the_job(recipe, tmp_path):
     (tmp_path / "file").touch()
     with hosts(recipe, [tmp_path / "audit", tmp_path / "file"]) as processes:

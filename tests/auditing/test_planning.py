@@ -11,6 +11,7 @@ def _short_trial(monkeypatch):
     monkeypatch.setattr(planning, "_TRIAL_SECONDS", 0.01)
 
 
+@pytest.mark.long
 def test_a_plan_needs_no_download_and_tells_which_certificates_can_be_refuted(
     tmp_path, monkeypatch
 ):

@@ -70,6 +70,7 @@ def test_a_finished_method_leaves_no_checkpoint_behind_a_stop(tmp_path, referenc
     assert_complete(tmp_path, reference)
 
 
+@pytest.mark.long
 def test_shards_that_split_a_checkpoint_both_use_it_and_then_drop_it(tmp_path, reference, segments):
     stop_after(tiny.TRAINING, segments, tmp_path, compute=ja.Compute(11, checkpoint_seconds=0))
     segments.epochs.clear()

@@ -219,6 +219,7 @@ def test_replicas_hold_adapters_alone_and_no_program_holds_pretrained_weights(ll
     )
 
 
+@pytest.mark.long
 def test_lora_replicas_side_by_side_give_what_each_gives_alone(llama, tmp_path):
     data = Data(Examples(np.int32(IDS[:, :-1]), np.int32(IDS[:, 1:])), 0)
     task = language_model(

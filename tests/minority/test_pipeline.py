@@ -110,6 +110,7 @@ def test_no_output_holds_a_text_or_an_identifier(evaluated):
         )
 
 
+@pytest.mark.long
 def test_a_killed_command_goes_on_and_a_copy_reports_the_same(evaluated, tmp_path, jaxaudit):
     recipe, out, report = evaluated
     with tiny.command("minority", recipe, "--out", tmp_path / "out", dies_at_chunk=4) as process:
@@ -147,6 +148,7 @@ def test_more_seeds_extend_it_and_other_changes_are_refused(evaluated, tmp_path)
         tiny.audit(copy)
 
 
+@pytest.mark.long
 def test_a_method_with_its_own_training_has_its_own_reference(tmp_path):
     def untrained(key, job):
         return job.task.init(jax.random.key(0))
@@ -243,6 +245,7 @@ def test_a_bad_recipe_is_one_line(jaxaudit, tmp_path, arguments, message):
 
 
 @pytest.mark.parametrize("name", [name for name in ready_names() if name.startswith("minority")])
+@pytest.mark.long
 def test_every_method_of_a_ready_recipe_can_be_traced(name, evaluated, monkeypatch, tmp_path):
     def stop(*arguments):
         raise tiny.Stopped

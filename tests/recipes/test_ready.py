@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import jaxaudit as ja
+from jaxaudit.auditing.runner import Runner
 from jaxaudit.recipes import ready_names
+from jaxaudit.store import Folder
+from tests import tiny
 
 FEW_RUNS = {"runs": {"calibration": 4, "evaluation": 2}, "compute": {"devices": 1}}
 IMAGES = {"model.widths": [4], "model.groups": 2, "reduce": {}, "training.epochs": 2, **FEW_RUNS}
@@ -53,7 +56,29 @@ def sources(tmp_path_factory):
     }
 
 
-@pytest.mark.parametrize("name", [name for name in ready_names() if "minority" not in name])
+@pytest.mark.parametrize("name", [name for name in SHRUNK if not name.startswith("digits")])
+def test_its_methods_can_be_traced(name, sources, tmp_path, monkeypatch):
+    """What is left of the test below without the compiler, which takes most of its time."""
+
+    def stop(self, wanted):
+        raise tiny.Stopped
+
+    monkeypatch.setattr(Runner, "complete", stop)
+    recipe = ja.load_recipe(name, SHRUNK[name] | sources[name.split("-")[0]])
+    with pytest.raises(tiny.Stopped):
+        ja.run_recipe(recipe, out=tmp_path, progress=False)
+    stored = Folder.open(tmp_path).manifest.methods
+    assert {method.split("[")[0] for method in stored} == {"none", "retrain", *recipe.methods}
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=[] if name.startswith(("convex", "digits")) else pytest.mark.long)
+        for name in ready_names()
+        if "minority" not in name
+    ],
+)
 def test_it_runs_shrunk(name, sources, tmp_path):
     is_convex = name.startswith("convex")
     changes = {"runs": {"calibration": 400, "evaluation": 400}} if is_convex else SHRUNK[name]

@@ -27,6 +27,7 @@ def pilot(tmp_path_factory):
     return research.estimate_power(out, budget=160, claim=6)
 
 
+@pytest.mark.long
 def test_a_small_pilot_foresees_a_larger_audit(pilot):
     best = pilot.best_split
     assert best.runs == 160
