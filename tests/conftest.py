@@ -17,6 +17,11 @@ gc.set_threshold(100_000)  # Tracing makes many objects, and few cycles.
 DRAW = figures.draw
 
 
+def _no_figures(report):
+    """They take a second for each audit. tests/report draws them."""
+    return {}
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _quick(tmp_path_factory):
     """Most of the suite's time is compilation, so all workers and child processes share it."""
@@ -32,9 +37,7 @@ def _quick(tmp_path_factory):
         patch.setenv("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
         patch.setenv("JAX_NUM_CPU_DEVICES", "8")
         patch.delenv("TF_CPP_MIN_LOG_LEVEL")  # Importing JAX set it, and a user's shell has none.
-        patch.setattr(
-            figures, "draw", lambda report: {}
-        )  # A second for each audit; see tests/report.
+        patch.setattr(figures, "draw", _no_figures)
         yield
 
 
@@ -42,7 +45,9 @@ def _quick(tmp_path_factory):
 def reference(tmp_path_factory):
     """The folder of `tiny.audit`, run without a break. Read it only."""
     out = tmp_path_factory.mktemp("reference")
-    tiny.audit(out)
+    with pytest.MonkeyPatch.context() as patch:  # Even if a test that draws asks for it first.
+        patch.setattr(figures, "draw", _no_figures)
+        tiny.audit(out)
     return out
 
 

@@ -56,7 +56,7 @@ def sources(tmp_path_factory):
     }
 
 
-@pytest.mark.parametrize("name", [name for name in SHRUNK if not name.startswith("digits")])
+@pytest.mark.parametrize("name", [name for name in SHRUNK if name != "digits-canaries"])
 def test_its_methods_can_be_traced(name, sources, tmp_path, monkeypatch):
     """What is left of the test below without the compiler, which takes most of its time."""
 
@@ -64,7 +64,7 @@ def test_its_methods_can_be_traced(name, sources, tmp_path, monkeypatch):
         raise tiny.Stopped
 
     monkeypatch.setattr(Runner, "complete", stop)
-    recipe = ja.load_recipe(name, SHRUNK[name] | sources[name.split("-")[0]])
+    recipe = ja.load_recipe(name, SHRUNK[name] | sources.get(name.split("-")[0], {}))
     with pytest.raises(tiny.Stopped):
         ja.run_recipe(recipe, out=tmp_path, progress=False)
     stored = Folder.open(tmp_path).manifest.methods
@@ -74,7 +74,7 @@ def test_its_methods_can_be_traced(name, sources, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[] if name.startswith(("convex", "digits")) else pytest.mark.long)
+        pytest.param(name, marks=[] if name.startswith(("convex", "digits-")) else pytest.mark.long)
         for name in ready_names()
         if "minority" not in name
     ],
