@@ -44,11 +44,12 @@ def device_bytes(programs: Collection[Program]) -> int:
 
 def is_out_of_memory(error: BaseException) -> bool:
     # XLA's error class for it differs between back ends and versions; the words do not.
-    words = ("RESOURCE_EXHAUSTED", "Out of memory")
-    return isinstance(error, MemoryError) or any(word in str(error) for word in words)
+    # The last is a GPU's autotuner, when it has no room to try any.
+    words = ("resource_exhausted", "out of memory", "alloc_failed", "no valid config found")
+    return isinstance(error, MemoryError) or any(word in str(error).lower() for word in words)
 
 
 def _default_budget(layout: Layout) -> float:
-    if stats := layout.devices[0].memory_stats():
-        return _SHARE_OF_FREE_MEMORY * stats["bytes_limit"]
+    if limit := (layout.devices[0].memory_stats() or {}).get("bytes_limit"):
+        return _SHARE_OF_FREE_MEMORY * limit
     return _SHARE_OF_FREE_MEMORY * psutil.virtual_memory().available / len(layout.devices)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxaudit.engine import convolutions, jaxprs, segments
@@ -79,8 +80,11 @@ class Program:
         state, _ = self._compiled(*placed, np.int32(0), np.int32(1))
         return zlib.crc32(b"".join(np.asarray(array)[0].tobytes() for array in state))
 
-    def _zeros(self) -> list[np.ndarray]:
-        return [np.zeros(array.shape, array.dtype) for array in self._state]
+    def _zeros(self) -> list[Any]:
+        # An accelerator's state may be gigabytes, and is not sent. A CPU is spared the compiling.
+        if self.layout.platform == "cpu":
+            return [np.zeros(array.shape, array.dtype) for array in self._state]
+        return [jnp.zeros(a.shape, a.dtype, device=a.sharding) for a in self._state]
 
     def _placed(self, state: Any, replicas: Any, shared: Any) -> tuple[Any, Any, Any]:
         state, replicas = jax.device_put((state, jax.tree.leaves(replicas)), self.layout.split)
