@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -159,6 +160,12 @@ def test_help_does_not_wait_for_jax():
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--set" in done.stdout
     assert not re.search(r"\| +jax$", done.stderr, re.MULTILINE)
+
+
+def test_output_is_utf8_whatever_the_locale():
+    command = [sys.executable, "-m", "jaxaudit", "--help"]
+    environment = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    assert "ε" in subprocess.check_output(command, env=environment).decode()
 
 
 def test_the_exit_status_gates_a_claim(jaxaudit):
