@@ -12,6 +12,8 @@ from jaxaudit.engine import Program, program
 from jaxaudit.report import figures
 from tests import tiny
 
+# The tests count on eight devices, and on a CPU's rounding, even where there is an accelerator.
+jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
 jax.config.update("jax_num_cpu_devices", 8)
 gc.set_threshold(100_000)  # Tracing makes many objects, and few cycles.
 DRAW = figures.draw

@@ -8,7 +8,7 @@ import jax
 import pytest
 
 import jaxaudit as ja
-from jaxaudit.engine import Program
+from jaxaudit.engine import Layout, Program
 from jaxaudit.store import Folder
 from tests import tiny
 
@@ -131,3 +131,11 @@ def test_a_full_disk_stops_the_audit_and_it_goes_on_later(tmp_path, reference, m
             tiny.audit(tmp_path)
     tiny.audit(tmp_path)
     assert_complete(tmp_path, reference)
+
+
+def test_an_accelerators_way_of_starting_a_chunk_gives_the_same_scores(
+    tmp_path, reference, monkeypatch
+):
+    monkeypatch.setattr(Layout, "platform", "gpu")  # State is then made on the devices.
+    tiny.audit(tmp_path, compute=tiny.compute(devices=2))
+    tiny.assert_same_evidence(tiny.evidence(tmp_path), tiny.evidence(reference))
