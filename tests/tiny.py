@@ -110,21 +110,21 @@ def stored(out, pattern="**/*"):
 
 
 @contextlib.contextmanager
-def command(*arguments, dies_at_chunk=None, env=None):
-    """Starts `jaxaudit ARGUMENTS` as a process that does not outlive the block."""
-    start = ["-m", "jaxaudit"] if dies_at_chunk is None else ["-c", _DYING, dies_at_chunk]
-    with subprocess.Popen(
-        [sys.executable, *map(str, [*start, *arguments])],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        env=env,
-        cwd=Path(__file__).parents[1],
-    ) as process:
+def spawn(arguments, **options):
+    """A process that does not outlive the block."""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    root = Path(__file__).parents[1]
+    with subprocess.Popen([*map(str, arguments)], text=True, cwd=root, **pipes | options) as child:
         try:
-            yield process
+            yield child
         finally:
-            process.kill()
+            child.kill()
+
+
+def command(*arguments, dies_at_chunk=None, env=None):
+    """Spawns `jaxaudit ARGUMENTS`."""
+    start = ["-m", "jaxaudit"] if dies_at_chunk is None else ["-c", _DYING, dies_at_chunk]
+    return spawn([sys.executable, *start, *arguments], env=env)
 
 
 def finish(process):

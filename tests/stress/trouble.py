@@ -1,16 +1,14 @@
 """The real command, in a process of its own that meets some trouble."""
 
-import contextlib
 import json
 import os
 import re
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).parents[2]
+from tests import tiny
+
 PATIENCE = 600
 STOPPED = "interrupted; the same command goes on"
 _PROGRESS = r"(?m)^(compiling for .*| *\d+% done in .*)\n"
@@ -40,22 +38,15 @@ sys.addaudithook(hook)
 """
 
 
-@contextlib.contextmanager
 def start(*arguments, first="", prefix=(), env=None, **streams):
-    """Starts `jaxaudit ARGUMENTS` after the code `first`. It does not outlive the block."""
+    """Spawns `jaxaudit ARGUMENTS` after the code `first`."""
     # Trouble must not cut short a file that other tests share.
     careful = {"PYTHONDONTWRITEBYTECODE": "1", "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "1e9"}
-    with subprocess.Popen(
-        [*prefix, sys.executable, "-c", _MAIN.format(first), *map(str, arguments)],
+    return tiny.spawn(
+        [*prefix, sys.executable, "-c", _MAIN.format(first), *arguments],
         env=os.environ | careful | {"JAX_NUM_CPU_DEVICES": "1"} | (env or {}),
-        cwd=ROOT,
-        text=True,
-        **{"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams,
-    ) as process:
-        try:
-            yield process
-        finally:
-            process.kill()
+        **streams,
+    )
 
 
 def finish(process):
