@@ -1,7 +1,5 @@
 """A recipe's `methods` section to named methods."""
 
-import builtins
-import collections
 import dataclasses
 import functools
 import inspect
@@ -38,13 +36,14 @@ def build_methods(recipe: Common, factories: Factories, *, has_steps: bool) -> d
     return methods
 
 
-def annotations(factory: Any) -> dict[str, Any]:
-    """Resolved, where `from __future__ import annotations` has left them as text."""
-    if not inspect.isfunction(factory):
-        return {}
-    # A name that is imported only for type checkers stands for nothing that we convert.
-    names = collections.defaultdict(lambda: Any, {**vars(builtins), **factory.__globals__})
-    return inspect.get_annotations(factory, locals=names, eval_str=True)
+def annotation(factory: Any, parameter: str) -> Any:
+    """Its type, if any. `from __future__ import annotations` leaves a name, which is looked up."""
+    found = getattr(factory, "__annotations__", {}).get(parameter)
+    if not isinstance(found, str):
+        return found
+    first, *rest = found.split(".")
+    start = getattr(factory, "__globals__", {}).get(first)
+    return functools.reduce(lambda owner, name: getattr(owner, name, None), rest, start)
 
 
 class _Extras(pydantic.BaseModel):
@@ -86,8 +85,8 @@ def _own_factory(reference: str) -> Callable[..., Any]:
             if settings:
                 raise InputError(f"{min(settings)} is set, and {reference!r} takes no settings")
             return found
-        for name, kind in annotations(found).items():
-            if name in settings and dataclasses.is_dataclass(kind):  # Such as a Budget.
+        for name in settings:
+            if dataclasses.is_dataclass(kind := annotation(found, name)):  # Such as a Budget.
                 settings[name] = pydantic.TypeAdapter(kind).validate_python(settings[name])
         unset = [
             parameter

@@ -14,7 +14,7 @@ from jaxaudit.language.hub import DEFAULT_MODEL
 from jaxaudit.minority import Design, Scratch, Study, read_records
 from jaxaudit.minority.identifiers import Identifier
 from jaxaudit.recipes import imports
-from jaxaudit.recipes.methods import annotations, build_methods
+from jaxaudit.recipes.methods import annotation, build_methods
 from jaxaudit.recipes.schema import RULE, Training
 from jaxaudit.recipes.sections import Common, Section
 from jaxaudit.recipes.sources import File
@@ -116,7 +116,7 @@ class MinorityRecipe(Common):
             kind = str(settings.get("kind", name))
             is_own = imports.is_reference(kind)
             factory = imports.resolve(kind) if is_own else unlearning.BUILT_IN.get(kind)
-            if annotations(factory).get("budget") is unlearning.Budget:
+            if annotation(factory, "budget") is unlearning.Budget:
                 own = settings.get("budget", {})
                 settings["budget"] = self.budget | own if isinstance(own, dict) else own
             methods[name] = settings

@@ -7,6 +7,8 @@ import pytest
 import yaml
 
 import jaxaudit as ja
+from jaxaudit.recipes.imports import importing_from
+from jaxaudit.recipes.methods import build_methods
 from tests import tiny
 
 MODULE = """
@@ -120,3 +122,17 @@ def test_a_recipe_can_ask_for_regression(recipe, tmp_path):
 def test_a_wrong_name_or_setting_is_named(run, overrides, message):
     with pytest.raises(ja.InputError, match=message):
         run(**overrides)
+
+
+def test_a_method_may_name_types_that_only_a_type_checker_imports(tmp_path):
+    (tmp_path / "typed.py").write_text(
+        "from __future__ import annotations\n"
+        "import jaxaudit as ja\n"
+        "def keep(key: jax.Array, model: nnx.Module, job: Job[int], budget: ja.Budget):\n"
+        "    return budget\n"
+    )
+    own = {"mine": {"kind": "typed:keep", "budget": {"units": 3}}}
+    recipe = ja.load_recipe("digits", {"methods": own})
+    with importing_from(tmp_path):
+        method = build_methods(recipe, {}, has_steps=False)["mine"]
+    assert method(None, None, None) == ja.Budget(units=3)
