@@ -27,7 +27,7 @@ class Several(pydantic.BaseModel, frozen=True, extra="forbid"):
         return 1 - (1 - self.confidence) / len(self.pools)
 
     def start(self, path: Path) -> None:
-        Folder.check_place(path)
+        files.check_place(path)
         if Folder.exists(path) and (stored := manifest.read(path, Several)).pools != self.pools:
             raise InputError(
                 f"{path} holds audits of {', '.join(stored.pools)}; "

@@ -24,7 +24,7 @@ from jaxaudit.learning.task import Task
 from jaxaudit.progress import Progress
 from jaxaudit.report import Report
 from jaxaudit.runs import Runs
-from jaxaudit.store import Folder, Shard
+from jaxaudit.store import Folder, Shard, files
 from jaxaudit.unlearning import AnyMethod
 
 
@@ -111,7 +111,7 @@ def _with_vulnerable_pool(
     game, runs = pools.pilot_game(data, planned), Runs(pool.pilot_runs - 1, 1)
     methods, stages = prepare(task, data, game, {}, controls=True, compute=compute)
     request = describe(task, data, game, {"none": methods["none"]}, runs)
-    Folder.check_place(out)
+    files.check_place(out)
     with (
         filelock.FileLock(out / "locks" / "pilot.lock"),
         Folder.writing(out / "pilot", request, game.parts(), Shard()) as folder,

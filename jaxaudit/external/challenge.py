@@ -15,7 +15,7 @@ from jaxaudit.external.answers import FORMAT, HEAD, RUNS
 from jaxaudit.external.sheets import check_size
 from jaxaudit.game import Game, Pool, deal, divide
 from jaxaudit.runs import Run, Runs
-from jaxaudit.store import Folder, files
+from jaxaudit.store import files
 
 MAX_DATA_SET = 100_000_000
 _SIGNS_AT_ONCE = 2**22
@@ -101,7 +101,7 @@ def write_challenge(
     head = (
         json.dumps(about | {name: rows.tolist() for name, rows in parts.items()}).encode() + b"\n"
     )
-    Folder.check_place(folder)
+    files.check_place(folder)
     if (folder / HEAD).exists() and (folder / HEAD).read_bytes() != head:
         raise InputError(
             f"{folder} holds another challenge, whose secrets would be lost; use another folder"

@@ -43,7 +43,7 @@ class Folder(Generic[Own]):
         cls, path: Path, request: Own, split: dict[str, np.ndarray], shard: Shard
     ) -> Iterator["Folder[Own]"]:
         """Starts the audit `request`, or goes on with it, as the only writer of `shard`."""
-        cls.check_place(path)
+        files.check_place(path)
         with contextlib.ExitStack() as held:
             with _manifest_lock(path):
                 held.callback(locks.claim(path / "locks", shard).release)
@@ -62,10 +62,6 @@ class Folder(Generic[Own]):
     @staticmethod
     def exists(path: Path) -> bool:
         return (path / _MANIFEST).exists()
-
-    @staticmethod
-    def check_place(path: Path) -> None:
-        files.check_place(path)
 
     @staticmethod
     def check_unused(path: Path) -> None:

@@ -140,10 +140,10 @@ def _unmet_condition(context: Context, rate: float, smoothness: float) -> str | 
 
 def _is_plain(task: Task) -> bool:
     """Whether a forward pass keeps no state and draws nothing. A wrapper may hold unused keys."""
-    others = nnx.state(task.outline(), nnx.Not(nnx.Param))
+    graph, whole = nnx.split(task.outline())
+    others = nnx.filter_state(whole, nnx.Not(nnx.Param))
     if not others or task.inputs is None or nnx.filter_state(others, nnx.Not(nnx.RngState)):
         return not others
-    graph, whole = nnx.split(task.outline())
     keys, rest = nnx.split_state(whole, nnx.RngKey, ...)[:2]
 
     def forward(keys: nnx.State, others: Any) -> Any:
