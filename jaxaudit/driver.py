@@ -4,7 +4,6 @@ import contextlib
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +14,13 @@ from jaxaudit.analysis.early_stop import EarlyStop
 from jaxaudit.analysis.protocols import Question
 from jaxaudit.analysis.verdicts import as_far_as_decided, check_testable
 from jaxaudit.engine.progress import Progress
-from jaxaudit.errors import InputError, local_path
+from jaxaudit.errors import InputError
 from jaxaudit.game.claims import Claim
 from jaxaudit.game.runs import Run
 from jaxaudit.report import Report, present
 from jaxaudit.store import Evidence, Folder, Shard, hosts, manifest
 from jaxaudit.store.manifest import PoolsManifest, Stored
+from jaxaudit.store.places import Place, locate
 
 _COMPARED = 32  # Stored secrets. Enough even where a secret is one coin.
 
@@ -80,7 +80,7 @@ class Experiment(NamedTuple):
 
 def execute(
     experiment: Experiment,
-    out: Path,
+    out: Place,
     *,
     shard: Shard | None = None,
     progress: bool = False,
@@ -104,7 +104,7 @@ def execute(
 
 @contextlib.contextmanager
 def completed(
-    experiment: Experiment, out: Path, *, shard: Shard | None = None, progress: bool = False
+    experiment: Experiment, out: Place, *, shard: Shard | None = None, progress: bool = False
 ) -> Iterator[Folder[Any]]:
     """Opens `out` to write, and holds it after the experiment's runs have been stored."""
     own, config = hosts.own_shard(shard) if shard else Shard(), experiment.config
@@ -130,7 +130,7 @@ def completed(
         undo.pop_all()
 
 
-def execute_pools(pools: PoolsManifest, out: Path, audit: Callable[[str], Report]) -> Report:
+def execute_pools(pools: PoolsManifest, out: Place, audit: Callable[[str], Report]) -> Report:
     """Calls `audit` for each pool, which uses the folder of its name, and reports the worst."""
     for path in (out, *(out / pool for pool in pools.pools)):
         Folder.check_writable(path)
@@ -164,7 +164,7 @@ def load_report(
     Returns:
         A `Report`, or for a minority evaluation the report that `minority.evaluate` returns.
     """
-    path = local_path(folder)
+    path = locate(folder)
     results = protocols.analyse(protocols.open_folder(path), Question(claim, delta))
     if not results.results:
         raise InputError(

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxaudit.analysis import allowances, epsilon, privleak, readings, worst_pool
@@ -16,6 +15,7 @@ from jaxaudit.game.claims import Claim, as_claim
 from jaxaudit.store import Folder, Manifest
 from jaxaudit.store.manifest import PoolsManifest, protocol_of
 from jaxaudit.store.minority_manifest import MinorityManifest
+from jaxaudit.store.places import Place
 
 
 class Question(NamedTuple):
@@ -90,7 +90,7 @@ PROTOCOLS = {
 }
 
 
-def open_folder(path: Path) -> Folder[Any]:
+def open_folder(path: Place) -> Folder[Any]:
     """Opens an audit of any kind to read."""
     if (name := protocol_of(path)) not in PROTOCOLS:
         raise InputError(f"{path} holds an unknown kind of audit ({name!r}); upgrade jaxaudit")

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from jaxaudit import bounds
 from jaxaudit.analysis.results import Result, Results
@@ -10,6 +9,7 @@ from jaxaudit.errors import InputError
 from jaxaudit.game.claims import Finding, Verdict, decide, voided
 from jaxaudit.store.looks import first_confidence
 from jaxaudit.store.manifest import Manifest
+from jaxaudit.store.places import Place
 
 # What a perfect attack would show with m batches and so many runs, at a method's own confidence.
 Ceiling = Callable[[int, int, bounds.Epsilon, float], float]
@@ -48,7 +48,7 @@ def judge(
     )
 
 
-def as_far_as_decided(results: Results, path: Path, is_asked: bool) -> Results:
+def as_far_as_decided(results: Results, path: Place, is_asked: bool) -> Results:
     """Returns `results` without a verdict that missing runs might yet overturn.
 
     It refuses instead if the reader `is_asked` for that verdict.

@@ -2,11 +2,11 @@
 
 import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from jaxaudit.cli import catalogue, process
+from jaxaudit.cli import catalogue, hardware, process
 from jaxaudit.cli.options import (
     Coordinator,
     Delta,
@@ -20,12 +20,13 @@ from jaxaudit.cli.options import (
     Overrides,
     Part,
     Source,
+    load,
+    show,
 )
 from jaxaudit.errors import AuditError, InputError
 
 if TYPE_CHECKING:
     from jaxaudit.game.claims import Claim
-    from jaxaudit.recipes.loading import AnyRecipe
     from jaxaudit.report import Report
 
 REFUTED = 1
@@ -62,7 +63,7 @@ def run(
     """
     from jaxaudit.recipes import run_recipe
 
-    loaded, claim = _load(recipe, overrides, delta), _claim(epsilon, one_sided)
+    loaded, claim = load(recipe, overrides, delta), _claim(epsilon, one_sided)
     with process.stdout_to_stderr():
         process.configure_jax()
         speaks = process.join_hosts(distributed, coordinator, num_processes, process_id)
@@ -71,7 +72,7 @@ def run(
             loaded, out=folder, claim=claim, stop_early=stop_early, shard=shard, progress=speaks
         )
     if speaks:
-        _show(result, as_json)
+        show(result, as_json)
     return _status(result, claim)
 
 
@@ -93,38 +94,26 @@ def minority(
     """
     from jaxaudit.recipes import evaluate_recipe
 
-    loaded = _load(recipe, overrides)
+    loaded = load(recipe, overrides)
     with process.stdout_to_stderr():
         process.configure_jax()
         speaks = process.join_hosts(distributed, coordinator, num_processes, process_id)
         folder = out or Path("runs") / Path(recipe).stem
         result = evaluate_recipe(loaded, out=folder, shard=shard, progress=speaks)
     if speaks:
-        _show(result, as_json)
+        show(result, as_json)
 
 
-@app.command()
-def plan(recipe: Source, overrides: Overrides = None, as_json: Json = False) -> None:
-    """Say what an audit would cost and could show. It downloads nothing.
-
-    Example: jaxaudit plan cifar100 --set runs.evaluation=50
-    """
-    from jaxaudit.recipes import plan_recipe
-
-    loaded = _load(recipe, overrides)
-    with process.stdout_to_stderr():
-        process.configure_jax()
-        result = plan_recipe(loaded)
-    _show(result, as_json)
+app.command()(hardware.plan)
 
 
 @app.command()
 def report(
-    folder: Annotated[Path, typer.Argument(help="An audit folder.")],
+    folder: Annotated[str, typer.Argument(help="An audit folder.")],
     epsilon: Epsilon = None,
     delta: Delta = None,
     one_sided: OneSided = False,
-    out: Annotated[Path | None, typer.Option(help="Save the page, table and figures here.")] = None,
+    out: Annotated[str | None, typer.Option(help="Save the page, table and figures here.")] = None,
     as_json: Json = False,
 ) -> int:
     """Report on a stored audit, without its data or its code.
@@ -137,7 +126,7 @@ def report(
     result = load_report(folder, claim=claim, delta=delta)
     if out:
         result.save(out)
-    _show(result, as_json)
+    show(result, as_json)
     return _status(result, claim)
 
 
@@ -194,9 +183,7 @@ def analyze(
     attack: Annotated[
         str, typer.Option(help="auto, shrunk, denoised, batchwise or joint.")
     ] = "auto",
-    out: Annotated[
-        Path | None, typer.Option(help="Keep an audit folder, with report.html.")
-    ] = None,
+    out: Annotated[str | None, typer.Option(help="Keep an audit folder, with report.html.")] = None,
     as_json: Json = False,
 ) -> int:
     """Bound ε from scores that your own program computed.
@@ -217,13 +204,13 @@ def analyze(
         attack=attack,
         out=out,
     )
-    _show(result, as_json)
+    show(result, as_json)
     return _status(result, claim)
 
 
 @app.command()
 def power(
-    folder: Annotated[Path, typer.Argument(help="An audit folder, which may be a small pilot.")],
+    folder: Annotated[str, typer.Argument(help="An audit folder, which may be a small pilot.")],
     method: Annotated[
         str | None, typer.Option(help="[default: the first that is no control]")
     ] = None,
@@ -235,7 +222,7 @@ def power(
         typer.Option("--claim", metavar="EPS", help="Find the runs that refute this ε."),
     ] = None,
     delta: Delta = None,
-    out: Annotated[Path | None, typer.Option(help="Save the page, table and plots here.")] = None,
+    out: Annotated[str | None, typer.Option(help="Save the page, table and plots here.")] = None,
     as_json: Json = False,
 ) -> None:
     """Estimate how a stored audit's bound grows with more runs.
@@ -247,7 +234,7 @@ def power(
     result = estimate_power(folder, method=method, budget=budget, claim=epsilon, delta=delta)
     if out:
         result.save(out)
-    _show(result, as_json)
+    show(result, as_json)
 
 
 app.command()(catalogue.recipes)
@@ -266,19 +253,3 @@ def _status(result: "Report", claim: "Claim | None") -> int:
     if claim and result.broken:
         raise AuditError("the verdict is void, because the retrain control leaks")
     return REFUTED if claim and result.verdict and result.verdict.refuted else 0
-
-
-def _load(recipe: str, overrides: list[str] | None, delta: float | None = None) -> "AnyRecipe":
-    from jaxaudit.recipes.loading import load_recipe, parse_yaml
-
-    settings = {}
-    for override in overrides or []:
-        key, equals, value = override.partition("=")
-        if not equals:
-            raise InputError(f"--set {override} has no value; write --set {override}=VALUE")
-        settings[key.strip()] = parse_yaml(value, f"the value of {key}")
-    return load_recipe(recipe, settings if delta is None else settings | {"delta": delta})
-
-
-def _show(result: Any, as_json: bool) -> None:
-    typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)

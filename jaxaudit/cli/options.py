@@ -1,9 +1,14 @@
-"""Arguments and options that several subcommands take."""
+"""Arguments and options that several subcommands take, and what they do with them."""
 
-from pathlib import Path
-from typing import Annotated
+import json
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from jaxaudit.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxaudit.recipes.loading import AnyRecipe
 
 Source = Annotated[str, typer.Argument(help="A ready recipe, such as digits, or a YAML file.")]
 Overrides = Annotated[
@@ -11,7 +16,7 @@ Overrides = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Override a dotted key of the recipe."),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, not the table.")]
-Out = Annotated[Path | None, typer.Option("--out", help="The folder.  [default: runs/RECIPE]")]
+Out = Annotated[str | None, typer.Option("--out", help="The folder.  [default: runs/RECIPE]")]
 Part = Annotated[str, typer.Option(metavar="I/N", help="Compute part I of N, counted from 0.")]
 Detect = Annotated[bool, typer.Option("--distributed", help="Join the hosts that JAX detects.")]
 Coordinator = Annotated[
@@ -29,3 +34,19 @@ Delta = Annotated[float | None, typer.Option("--delta", help="The δ of the boun
 OneSided = Annotated[
     bool, typer.Option("--one-sided", help="The claim is only that P ≤ e^ε·Q + δ, not the reverse.")
 ]
+
+
+def load(recipe: str, overrides: list[str] | None, delta: float | None = None) -> "AnyRecipe":
+    from jaxaudit.recipes.loading import load_recipe, parse_yaml
+
+    settings = {}
+    for override in overrides or []:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise InputError(f"--set {override} has no value; write --set {override}=VALUE")
+        settings[key.strip()] = parse_yaml(value, f"the value of {key}")
+    return load_recipe(recipe, settings if delta is None else settings | {"delta": delta})
+
+
+def show(result: Any, as_json: bool) -> None:
+    typer.echo(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Generator, Mapping, Sequence
 from dataclasses import asdict, is_dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -22,7 +21,7 @@ from jaxaudit.data import from_arrays
 from jaxaudit.digests import json_digest
 from jaxaudit.driver import Experiment, Workspace, execute
 from jaxaudit.engine.defaults import default_settings
-from jaxaudit.errors import InputError, check_count, check_seed, local_path
+from jaxaudit.errors import InputError, check_count, check_seed
 from jaxaudit.game.claims import Claim
 from jaxaudit.game.names import with_controls
 from jaxaudit.game.runs import Run, Runs
@@ -31,6 +30,7 @@ from jaxaudit.report import Plan, Prospect, Report
 from jaxaudit.store import Evidence, Folder, Manifest
 from jaxaudit.store.looks import first_confidence
 from jaxaudit.store.manifest import Entry, Identity, Sizes, as_stored, library_versions
+from jaxaudit.store.places import Place, locate
 from jaxaudit.store.utility import Utility
 
 DEFAULT_RUNS = Runs(calibration=100_000, evaluation=200_000)
@@ -76,7 +76,7 @@ def audit(
         recipe=None if recipe is None else dict(recipe),
         versions=[library_versions()],
     )
-    _check_distances(local_path(out), request, releases)
+    _check_distances(locate(out), request, releases)
 
     def produce(workspace: Workspace) -> Generator[tuple[str, Evidence], None, None]:
         for name, release in releases.items():
@@ -86,7 +86,7 @@ def audit(
     def secrets(some: Sequence[Run]) -> np.ndarray:
         return _draw(next(iter(releases.values())), seed, some).signs
 
-    return execute(Experiment(request, {}, produce, secrets, config), local_path(out))
+    return execute(Experiment(request, {}, produce, secrets, config), locate(out))
 
 
 def plan(
@@ -188,7 +188,7 @@ def _entry(problem: Problem, release: Release) -> Entry:
     )
 
 
-def _check_distances(out: Path, request: Manifest, releases: Mapping[str, Release]) -> None:
+def _check_distances(out: Place, request: Manifest, releases: Mapping[str, Release]) -> None:
     """Refuses a change that six digits hide. Under little noise, one that small can decide ε."""
     stored = Folder.open(out).manifest if Folder.exists(out) else request
     for name, entry in request.methods.items():

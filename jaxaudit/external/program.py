@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxaudit.analysis.config import AuditConfig, OwnAttack
 from jaxaudit.driver import Experiment, Workspace, execute
-from jaxaudit.errors import InputError, first_line, local_path
+from jaxaudit.errors import InputError, first_line
 from jaxaudit.external.challenge import Assignment, assign, set_up
 from jaxaudit.external.resuming import Programs
 from jaxaudit.external.scores import UTILITY, as_evidence
@@ -22,6 +22,7 @@ from jaxaudit.game.split import Game, Pool
 from jaxaudit.report import Report
 from jaxaudit.store import Evidence, Manifest
 from jaxaudit.store.manifest import Identity, Sizes, library_versions
+from jaxaudit.store.places import locate
 
 Program = Callable[[Assignment], Any]
 
@@ -69,7 +70,7 @@ def audit_program(
     """
     config = AuditConfig(delta, confidence, attack, claim, stop_early)
     methods = with_controls(methods, {}, wanted=False)
-    game, out = set_up(examples, pool, runs, seed), local_path(out)
+    game, out = set_up(examples, pool, runs, seed), locate(out)
     (m, batch_size), split = game.pool.shape, game.fingerprint()
     config.check(methods, m=m, calibration=runs.calibration)
     sizes = Sizes(batches=m, batch_size=batch_size, retain=len(game.retain), test=len(game.test))

@@ -27,6 +27,7 @@ from jaxaudit.game.runs import MAX_RUNS, MIN_CALIBRATION, Run, Runs
 from jaxaudit.report import Report
 from jaxaudit.store import Evidence, Manifest
 from jaxaudit.store.manifest import Entry, Identity, Sizes, library_versions
+from jaxaudit.store.places import locate
 from jaxaudit.store.utility import Utility
 
 UTILITY = Utility("utility", higher_is_better=True)
@@ -110,7 +111,7 @@ def analyze(
 
     experiment = Experiment(request, {"pool": first.examples.reshape(m, -1)}, produce, None, config)
     with tempfile.TemporaryDirectory() as scratch:
-        return execute(experiment, local_path(out or scratch), save=bool(out))
+        return execute(experiment, locate(out or scratch), save=bool(out))
 
 
 def read_scores(

@@ -14,7 +14,7 @@ from jaxaudit.digests import json_digest
 from jaxaudit.driver import Experiment, Workspace, execute
 from jaxaudit.engine import Compute
 from jaxaudit.engine.defaults import default_settings
-from jaxaudit.errors import InputError, check_count, local_path
+from jaxaudit.errors import InputError, check_count
 from jaxaudit.game.names import with_controls
 from jaxaudit.game.runs import Run
 from jaxaudit.learning.task import Task
@@ -30,6 +30,7 @@ from jaxaudit.report import MinorityReport
 from jaxaudit.store import Evidence, Shard
 from jaxaudit.store.manifest import Entry, Identity, Sizes, as_stored
 from jaxaudit.store.minority_manifest import MinorityManifest
+from jaxaudit.store.places import locate
 from jaxaudit.unlearning import CONTROLS, AnyMethod, Method
 
 MAX_SEEDS = 1000
@@ -137,7 +138,7 @@ def evaluate(
         for dealer, stages in ((members, unlearned), (references, retrained)):
             yield from Runner(workspace, dealer.deal, shared, stages, compute).produce()
 
-    return execute(Experiment(request, {}, produce), local_path(out), shard=part, progress=progress)
+    return execute(Experiment(request, {}, produce), locate(out), shard=part, progress=progress)
 
 
 def _traced(

@@ -6,11 +6,12 @@ from typing import Any
 
 from jaxaudit.bounds.checks import MAX_BATCHES, check_levels
 from jaxaudit.driver import execute_pools, load_report as load_report
-from jaxaudit.errors import check_count, local_path
+from jaxaudit.errors import check_count
 from jaxaudit.minority.study import Material, Study
 from jaxaudit.replicas import experiment
 from jaxaudit.report import Report
 from jaxaudit.store.manifest import PoolsManifest
+from jaxaudit.store.places import locate
 
 
 def audit(
@@ -32,7 +33,7 @@ def audit(
     Returns:
         The report, in which each method has the bound of its worst design.
     """
-    path = local_path(out)
+    path = locate(out)
     batches = 2 * study.design.count if batches is None else batches
     check_count("batches", batches, 2, MAX_BATCHES)
     check_levels(0.0, confidence)

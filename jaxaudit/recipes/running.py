@@ -2,11 +2,11 @@
 
 import os
 
-from jaxaudit.errors import local_path
 from jaxaudit.game.claims import Claim
 from jaxaudit.recipes.imports import importing_from
 from jaxaudit.recipes.loading import AnyRecipe, load_recipe
 from jaxaudit.report import MinorityReport, Plan, Report
+from jaxaudit.store.places import locate
 
 Source = AnyRecipe | str | os.PathLike[str]
 
@@ -30,7 +30,7 @@ def run_recipe(
     Returns:
         The report, which is also saved in `out`.
     """
-    out, loaded = local_path(out), _loaded(recipe)  # A bad path is refused before data is loaded.
+    out, loaded = locate(out), _loaded(recipe)  # A bad path is refused before data is loaded.
     with importing_from(loaded._home):
         return loaded.audit(
             out=out,
@@ -55,7 +55,7 @@ def evaluate_recipe(
     Returns:
         The report, which is also saved in `out`.
     """
-    out, loaded = local_path(out), _loaded(recipe)
+    out, loaded = locate(out), _loaded(recipe)
     with importing_from(loaded._home):
         stored = loaded.model_dump(mode="json")
         return loaded.evaluate(out=out, shard=shard, progress=progress, recipe=stored)

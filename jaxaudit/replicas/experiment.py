@@ -3,7 +3,6 @@
 import functools
 import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from jaxaudit.analysis.config import AuditConfig, OwnAttack
@@ -11,7 +10,7 @@ from jaxaudit.data import Data
 from jaxaudit.driver import Experiment, completed, execute
 from jaxaudit.engine import Compute
 from jaxaudit.engine.defaults import default_settings
-from jaxaudit.errors import InputError, local_path
+from jaxaudit.errors import InputError
 from jaxaudit.game.claims import Claim
 from jaxaudit.game.runs import Runs
 from jaxaudit.game.secrets import deal
@@ -25,6 +24,7 @@ from jaxaudit.replicas.runner import Runner
 from jaxaudit.replicas.stages import Stages, share
 from jaxaudit.report import Report
 from jaxaudit.store import Folder, Manifest, Shard, locks
+from jaxaudit.store.places import Place, locate
 from jaxaudit.unlearning import AnyMethod
 
 
@@ -91,7 +91,7 @@ def audit(
         >>> report["tune"].records
         191
     """
-    out, part = local_path(out), Shard.parse(shard)
+    out, part = locate(out), Shard.parse(shard)
     config = AuditConfig(delta, confidence, attack, claim, stop_early)
     if claim is not None and part != Shard():
         raise InputError("one shard cannot test a claim; give it to the report of the whole audit")
@@ -130,7 +130,7 @@ def _experiment(
 
 
 def _after_pilot(
-    task: Task, data: Data, planned: Game, count: int, out: Path, compute: Compute, progress: bool
+    task: Task, data: Data, planned: Game, count: int, out: Place, compute: Compute, progress: bool
 ) -> Game:
     """Trains the pilot in a folder of its own. One shard does that, and the others wait for it."""
     game, runs = pilot.pilot_game(data, planned), Runs(count - 1, 1)

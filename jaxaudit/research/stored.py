@@ -6,10 +6,11 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from jaxaudit.certificate import audited_delta
-from jaxaudit.errors import InputError, check_choice, check_count, local_path
+from jaxaudit.errors import InputError, check_choice, check_count
 from jaxaudit.game.names import CONTROL_NAMES
 from jaxaudit.research.auditors import Auditor
 from jaxaudit.store import Folder
+from jaxaudit.store.places import locate
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def load_scores(folder: str | os.PathLike[str], method: str | None = None) -> Sc
     Returns:
         The scores of the method's released models, with their secrets.
     """
-    stored = Folder.open(local_path(folder))
+    stored = Folder.open(locate(folder))
     manifest = stored.manifest
     if manifest.identity.pool.batches < 2:
         raise InputError(

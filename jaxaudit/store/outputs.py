@@ -10,8 +10,8 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from jaxaudit.digests import digest
-from jaxaudit.errors import local_path
 from jaxaudit.store import files, unrecorded
+from jaxaudit.store.places import locate
 
 _FIGURES = "epsilon utility overlaps roc delta steps sweep tradeoff designs"
 # All that an audit's report may write, for a check before it is known which figures apply.
@@ -35,7 +35,7 @@ def save(folder: str | os.PathLike[str], kind: str, contents: Mapping[str, bytes
     A file whose content is None is not written. If any file of the user's is in the way, this
     raises an `InputError` and changes nothing.
     """
-    directory = local_path(folder)
+    directory = locate(folder)
     wanted = {name: content for name, content in contents.items() if content is not None}
     new = {(name, _checksum(content)) for name, content in wanted.items()}
     old = check(directory, kind, wanted, harmless=new)
