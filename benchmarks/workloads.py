@@ -78,6 +78,17 @@ WORKLOADS = [
         vmap_widths=((2,), (4, 16)),
     ),
     Workload(
+        name="resnet",
+        model=models.ResNet,
+        shape=(32, 32, 3),
+        classes=10,
+        batch_size=128,
+        examples=256,
+        epochs=1,
+        replicas=(1, 8),
+        vmap_widths=((2,), (4,)),
+    ),
+    Workload(
         name="lstm",
         model=models.CharLSTM,
         shape=(80,),

@@ -25,6 +25,7 @@ from .game.requests import Request as Request
 from .game.runs import Runs as Runs
 from .game.split import Pool as Pool
 from .learning import measures as measures
+from .learning.augmentation import CropAndFlip as CropAndFlip
 from .learning.descent import Step as Step
 from .learning.job import Job as Job
 from .learning.measures import Metric as Metric

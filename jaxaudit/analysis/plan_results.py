@@ -1,7 +1,7 @@
 """What planning an audit found."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from jaxaudit.certificate import Certificate
 from jaxaudit.game.runs import Runs
@@ -36,6 +36,21 @@ class Prospect:
         return cls(name, delta, ceiling, claim, refutable, caveat)
 
 
+@dataclass(frozen=True)
+class Purchase:
+    """What a budget of wall time buys.
+
+    Attributes:
+        hours: the budget.
+        runs: the most that fit into it, divided as the planned ones are. None if no audit does.
+        methods: a `Prospect` for each method with those runs.
+    """
+
+    hours: float
+    runs: Runs | None
+    methods: tuple[Prospect, ...]
+
+
 @dataclass(frozen=True, repr=False)
 class PlanResults:
     """The sizes, ceilings and estimated cost of an audit that has not been run.
@@ -48,8 +63,14 @@ class PlanResults:
         records: how many records each run forgets. The ceilings are for all of them together.
         trainings: how many models the audit would train.
         seconds: the estimated time on `devices`, starting from an empty folder.
-        memory_gb: the estimated size of the arrays on each device.
-        devices: this process's devices, in words.
+        memory_gb: the estimated peak on each accelerator. On a CPU it is `host_memory_gb`.
+        host_memory_gb: the estimated peak of one process that has all the devices.
+        devices: the devices, in words.
+        at_once: how many replicas they compute at a time.
+        fits: whether a device has the memory.
+        basis: where the speed comes from: a "trial" of this training here, a "measurement" of the
+            device, or its "data sheet".
+        budget: what the given hours buy, if any were given.
         notes: further remarks to print.
     """
 
@@ -61,7 +82,12 @@ class PlanResults:
     trainings: int
     seconds: float
     memory_gb: float
+    host_memory_gb: float
     devices: str
+    at_once: int = 1
+    fits: bool = True
+    basis: Literal["trial", "measurement", "data sheet"] = "trial"
+    budget: Purchase | None = None
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:

@@ -105,6 +105,7 @@ def minority(
 
 
 app.command()(hardware.plan)
+app.command()(hardware.selftest)
 
 
 @app.command()

@@ -38,8 +38,16 @@ def configure_jax() -> None:
     import jax
     import joblib
 
+    from jaxaudit.engine.devices import SHARE_OF_CARD
+
     # Where TFDS finds a TensorFlow with CUDA, that would otherwise reserve the whole GPU.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    # By default JAX reserves only three quarters of a GPU.
+    if not os.environ.keys() & {"XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"}:
+        os.environ["XLA_CLIENT_MEM_FRACTION"] = str(SHARE_OF_CARD)
+    # Every shard of a job array would write XLA's autotuning cache at once, and nothing prunes it.
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
     by_flag = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if jax.config.values["jax_num_cpu_devices"] < 0 and not by_flag:
         # joblib counts the cores that affinity and a container's quota leave us.

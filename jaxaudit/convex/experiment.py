@@ -1,6 +1,7 @@
 """The convex audit. Each run tosses a coin, and draws from the method or from its reference."""
 
 import functools
+import math
 import os
 import time
 from collections.abc import Generator, Mapping, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 
 from jaxaudit import bounds
 from jaxaudit.analysis.config import AuditConfig
+from jaxaudit.analysis.plan_results import Purchase
 from jaxaudit.analysis.two_sample import find_reference_leak, reference_ceiling
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.certificate import audited_delta
@@ -26,6 +28,8 @@ from jaxaudit.game.claims import Claim
 from jaxaudit.game.names import with_controls
 from jaxaudit.game.runs import Run, Runs
 from jaxaudit.game.secrets import run_key
+from jaxaudit.replicas.costs import PROCESS_BYTES
+from jaxaudit.replicas.planning import check_options, most_runs
 from jaxaudit.report import Plan, Prospect, Report
 from jaxaudit.store import Evidence, Folder, Manifest
 from jaxaudit.store.looks import first_confidence
@@ -98,16 +102,23 @@ def plan(
     delta: float = 0.0,
     confidence: float = 0.95,
     controls: bool = True,
+    hours: float | None = None,
 ) -> Plan:
-    """Estimates a convex audit before it runs. The arguments are those of `audit`.
+    """Estimates a convex audit on this machine, before it runs.
+
+    Args:
+        hours: a budget of wall time. The plan then says how many runs it buys.
+
+    The other arguments are those of `audit`.
 
     Returns:
         What the audit would cost, and the highest bound that it could show for each method.
     """
     releases = _prepare(problem, methods, runs, seed, delta, confidence, controls)
-    total, halves = runs.total, (runs.evaluation // 2, runs.evaluation // 2)
+    check_options(None, hours)
 
-    def prospect(name: str, release: Release) -> Prospect:
+    def prospect(name: str, runs: Runs) -> Prospect:
+        release, halves = releases[name], (runs.evaluation // 2, runs.evaluation // 2)
         own = audited_delta(release.certificate, delta)
         each = first_confidence(confidence, len(releases))
         ceiling = reference_ceiling(halves, bounds.Epsilon(own), each)
@@ -123,15 +134,30 @@ def plan(
         return time.perf_counter() - began
 
     compiling, each = trial(), trial() / len(_TRIAL_RUNS.all())
+
+    def seconds(total: int) -> float:
+        is_allowed = total * len(problem.trained) <= _MAX_NUMBERS
+        return compiling + each * total * len(releases) if is_allowed else math.inf
+
+    def purchase(hours: float) -> Purchase:
+        bought = most_runs(seconds, runs, hours)
+        return Purchase(
+            hours, bought, tuple(prospect(n, bought) for n in releases) if bought else ()
+        )
+
+    # About four copies of the draws.
+    memory_gb = (PROCESS_BYTES + 4 * 4 * runs.total * len(problem.trained)) / 1e9
     return Plan(
-        methods=tuple(prospect(*row) for row in releases.items()),
+        methods=tuple(prospect(name, runs) for name in releases),
         runs=runs,
         batches=1,
         batch_size=len(problem.forget.x),
         records=len(problem.forget.x),
         trainings=2,
-        seconds=compiling + each * total * len(releases),
-        memory_gb=4 * 4 * total * len(problem.trained) / 1e9,  # About four copies of the draws.
+        seconds=seconds(runs.total),
+        memory_gb=memory_gb,
+        host_memory_gb=memory_gb,
+        budget=None if hours is None else purchase(hours),
         devices=f"1 × {jax.local_devices()[0].device_kind}",
     )
 

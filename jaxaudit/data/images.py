@@ -16,7 +16,7 @@ def find_channels(shape: tuple[int, ...]) -> Channels:
         return "last"
     raise InputError(
         f"images of shape {list(shape)} could have their channels first or last; say which with "
-        "the key channels in a recipe, or in Python with Data's channels or TinyNet's layout"
+        "the key channels in a recipe, or in Python with Data's channels or the model's layout"
     )
 
 

@@ -12,10 +12,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxaudit.engine import jaxprs, winograd
+from jaxaudit.engine import jaxprs, patches, winograd
 
 PRIMITIVE = "conv_general_dilated"
-LOWERINGS = ("native", "channels_last", "winograd")
+LOWERINGS = ("native", "channels_last", "patches", "winograd")
+_STEPS = ("window_strides", "lhs_dilation", "rhs_dilation")
 # With fewer channels, Winograd's transforms cost more than its products save.
 _MIN_WINOGRAD_CHANNELS = 16
 
@@ -23,7 +24,9 @@ _MIN_WINOGRAD_CHANNELS = 16
 def lower(jaxpr: Any, lowering: str) -> Any:
     if lowering == "native":
         return jaxpr
-    return jaxprs.substitute(jaxpr, PRIMITIVE, functools.partial(_convolve, lowering))
+    return jaxprs.substitute(
+        jaxpr, PRIMITIVE, lambda eqn, _: functools.partial(_convolve, lowering, eqn.params)
+    )
 
 
 def _convolve(lowering: str, params: dict[str, Any], lhs: jax.Array, rhs: jax.Array) -> jax.Array:
@@ -31,9 +34,14 @@ def _convolve(lowering: str, params: dict[str, Any], lhs: jax.Array, rhs: jax.Ar
     operands = lhs.transpose(batch, *space, inputs), rhs.transpose(*window, summed, outputs)
     convolve = functools.partial(_channels_last, params)
     like = jax.eval_shape(convolve, *operands)
+    # XLA's own strided convolutions, and their gradients, are the slowest on a CPU.
+    is_strided = any(max(params[name], default=1) > 1 for name in _STEPS)
+    wants_patches = lowering == "patches" or (lowering == "winograd" and is_strided)
     if lowering == "winograd" and (tiled := _tiled(params, operands[1], like)):
         # The transforms magnify rounding, which bfloat16 cannot afford.
         result = tiled(*map(jnp.float32, operands), params["padding"]).astype(like.dtype)
+    elif wants_patches and patches.apply_to(operands[1].shape, like.shape[1:-1], params):
+        result = patches.convolve(*operands, like.shape[1:-1], params)
     else:
         result = convolve(*operands)
     return jnp.moveaxis(result, range(result.ndim), (out[0], *out[2:], out[1]))
@@ -51,7 +59,7 @@ def _channels_last(params: dict[str, Any], images: jax.Array, kernel: jax.Array)
 def _tiled(params: dict[str, Any], kernel: Any, result: Any) -> Callable[..., jax.Array] | None:
     """The Winograd form of a channels-last convolution, if it has one that pays."""
     is_plain = (
-        all(params[name] == (1, 1) for name in ("window_strides", "lhs_dilation", "rhs_dilation"))
+        all(params[name] == (1, 1) for name in _STEPS)
         and params["feature_group_count"] == params["batch_group_count"] == 1
         and min(map(min, params["padding"])) >= 0
         and params["precision"] is None

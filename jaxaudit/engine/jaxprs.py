@@ -24,6 +24,8 @@ _TRACED_RULES = re.compile(
 _DESCRIBED_BY_NAME = (type, jax.sharding.Mesh, jax.sharding.AbstractMesh)
 _THIS_PROCESS = uuid.uuid4().hex
 
+Rewrite = Callable[[Any, Any], Callable[..., Any] | None]
+
 
 @dataclass(frozen=True, eq=False)
 class Traced:
@@ -45,12 +47,16 @@ class Traced:
     @functools.cached_property
     def calls_host(self) -> bool:
         """Whether its results depend on Python code that the trace does not show."""
-        return any(_host_code(eqn) for eqn, _ in equations(self.jaxpr))
+        return any(host_code(eqn) for eqn, _ in equations(self.jaxpr))
 
     @functools.cached_property
     def flops(self) -> int:
         """Floating-point operations in matrix products and convolutions."""
-        return sum(repeats * _flops(eqn) for eqn, repeats in equations(self.jaxpr))
+        return count_flops(self.jaxpr)
+
+    @functools.cached_property
+    def convolves(self) -> bool:
+        return uses(self.jaxpr, "conv_general_dilated")
 
     def used_inputs(self) -> Any:
         """For each leaf of `replica`, whether any output depends on it."""
@@ -121,18 +127,19 @@ def evaluate(
     return [read(atom) for atom in body.outvars]
 
 
-def substitute(jaxpr: Any, primitive: str, function: Callable[..., jax.Array]) -> Any:
-    """The jaxpr with `function(params, *operands)` in place of `primitive`, at every depth."""
+def substitute(jaxpr: Any, primitive: str, rewrite: Rewrite) -> Any:
+    """Replaces the equations of `primitive` at every depth, the innermost first.
 
-    def in_equation(eqn: core.JaxprEqn) -> core.JaxprEqn:
-        if eqn.primitive.name != primitive:
-            return eqn.replace(params={name: inside(value) for name, value in eqn.params.items()})
+    `rewrite(equation, the next equation)` gives a function of the operands, or None to keep it.
+    """
 
-        def call(*operands: Any) -> jax.Array:
-            # A nested jaxpr may hold no constants, so the jit keeps them to itself.
-            return function(eqn.params, *operands)
-
-        (new,) = jax.make_jaxpr(jax.jit(call))(*shapes([atom.aval for atom in eqn.invars])).eqns
+    def in_equation(eqn: core.JaxprEqn, following: core.JaxprEqn | None) -> core.JaxprEqn:
+        eqn = eqn.replace(params={name: inside(value) for name, value in eqn.params.items()})
+        if eqn.primitive.name != primitive or not (function := rewrite(eqn, following)):
+            return eqn
+        # A nested jaxpr may hold no constants, so the jit keeps them to itself.
+        call = jax.jit(lambda *operands: function(*operands))
+        (new,) = jax.make_jaxpr(call)(*shapes([atom.aval for atom in eqn.invars])).eqns
         return new.replace(invars=eqn.invars, outvars=eqn.outvars)
 
     def inside(value: Any) -> Any:
@@ -141,7 +148,7 @@ def substitute(jaxpr: Any, primitive: str, function: Callable[..., jax.Array]) -
         if not (is_jaxpr(value) and uses(value, primitive)):
             return value
         if opened(value) is value:
-            return value.replace(eqns=[*map(in_equation, value.eqns)])
+            return value.replace(eqns=[*map(in_equation, value.eqns, [*value.eqns[1:], None])])
         return value.replace(jaxpr=inside(value.jaxpr))
 
     return inside(jaxpr)
@@ -151,16 +158,22 @@ def uses(jaxpr: Any, primitive: str) -> bool:
     return any(eqn.primitive.name == primitive for eqn, _ in equations(jaxpr))
 
 
-def _flops(eqn: Any) -> int:
+def count_flops(jaxpr: Any) -> int:
+    return sum(repeats * flops_of(eqn) for eqn, repeats in equations(jaxpr))
+
+
+def flops_of(eqn: Any) -> int:
+    terms: float
     if eqn.primitive.name == "dot_general":
         (summed, _), _ = eqn.params["dimension_numbers"]
         terms = math.prod(eqn.invars[0].aval.shape[axis] for axis in summed)
     elif eqn.primitive.name == "conv_general_dilated":
         summed = eqn.params["dimension_numbers"].rhs_spec[1:]
         terms = math.prod(eqn.invars[1].aval.shape[axis] for axis in summed)
+        terms /= math.prod(eqn.params["lhs_dilation"])  # The zeros between pixels cost nothing.
     else:
         return 0
-    return 2 * terms * eqn.outvars[0].aval.size
+    return int(2 * terms * eqn.outvars[0].aval.size)
 
 
 def _describe(value: Any) -> Iterator[bytes]:
@@ -174,7 +187,7 @@ def _describe(value: Any) -> Iterator[bytes]:
         yield b")"
     elif isinstance(value, jax.Array | np.ndarray):
         yield np.asarray(jax.random.key_data(value) if is_key(value) else value).tobytes()
-    elif not callable(value):  # `_host_code` picks the functions that matter.
+    elif not callable(value):  # `host_code` picks the functions that matter.
         yield re.sub(r" at 0x\w+", "", f"{value!r},").encode()
 
 
@@ -194,7 +207,7 @@ def _describe_jaxpr(jaxpr: Any) -> Iterator[bytes]:
     for eqn in body.eqns:
         atoms = [*map(name, [*eqn.invars, *eqn.outvars])]
         yield from _describe([eqn.primitive.name, atoms, sorted(eqn.params.items())])
-        if code := _host_code(eqn):
+        if code := host_code(eqn):
             found = fingerprint(code)
             # Code that cannot be read in full is known to be the same only as the same objects.
             unread = [(_THIS_PROCESS, id(value)) for value in found.unread]
@@ -202,7 +215,7 @@ def _describe_jaxpr(jaxpr: Any) -> Iterator[bytes]:
     yield from _describe([*map(name, body.outvars)])
 
 
-def _host_code(eqn: core.JaxprEqn) -> list[Any]:
+def host_code(eqn: core.JaxprEqn) -> list[Any]:
     """The Python objects that will decide the equation's results when it is compiled or run."""
     primitive = eqn.primitive
     if not eqn.outvars or _TRACED_RULES.fullmatch(primitive.name):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from jaxaudit import machine
-from jaxaudit.engine import jaxprs, segments
+from jaxaudit.engine import devices, jaxprs, segments
 from jaxaudit.engine.layout import Layout
 from jaxaudit.engine.program import Program
 from jaxaudit.errors import InputError
@@ -23,19 +23,29 @@ def compile_within_budget(
     """Compiles `functions` for `layout`, halved until the largest fits the memory."""
     while True:
         compilers = min(_MOST_COMPILERS, machine.free_memory() // _BYTES_TO_COMPILE)
-        with ThreadPoolExecutor(max(1, int(compilers))) as pool:
-            programs = list(pool.map(Program, functions, [layout] * len(functions)))
-        # Asked after compiling, as the process keeps much of what that took.
-        if (shortage := _shortage(programs, layout, memory_gb)) is None:
-            return dict(zip(functions, programs, strict=True))
+        try:
+            with ThreadPoolExecutor(max(1, int(compilers))) as pool:
+                programs = list(pool.map(Program, functions, [layout] * len(functions)))
+            # Asked after compiling, as the process keeps much of what that took.
+            if (shortage := _shortage(programs, layout, memory_gb)) is None:
+                return dict(zip(functions, programs, strict=True))
+            del programs
+        except Exception as error:  # A TPU's compiler refuses a program that would not fit.
+            if not is_out_of_memory(error):
+                raise
+            shortage = "more memory than a device has"
         if layout.chunk == 1:
             raise InputError(
                 f"one replica needs {shortage}; use more memory or a smaller model, "
                 "or set compute.micro_batch or a larger compute.memory_gb"
             )
-        # Memory is not linear in the replicas, so it is measured again.
-        del programs
-        layout = layout.halved()
+        layout = layout.halved()  # Memory is not linear in the replicas, so it is measured again.
+
+
+def host_bytes(functions: Collection[jaxprs.Traced], layout: Layout) -> int:
+    """What the host holds of a chunk's state for its checkpoints."""
+    state = max(jaxprs.count_bytes(segments.state_shapes(function.jaxpr)) for function in functions)
+    return _HOST_COPIES * state * layout.size
 
 
 def device_bytes(programs: Collection[Program]) -> int:
@@ -56,15 +66,13 @@ def is_out_of_memory(error: BaseException) -> bool:
 
 def _shortage(programs: Sequence[Program], layout: Layout, memory_gb: float | None) -> str | None:
     """Says how `programs` exceed a device's or the host's budget, if they do."""
-    needed = device_bytes(programs)
+    needed, budget = device_bytes(programs), devices.budget(layout.devices[0], memory_gb)
     if memory_gb is not None:
         return _excess(needed, memory_gb * 1e9, "a device")
-    state = max(jaxprs.count_bytes(segments.state_shapes(p.function.jaxpr)) for p in programs)
-    copies = _HOST_COPIES * state * layout.size
+    copies = host_bytes([program.function for program in programs], layout)
     host = _SHARE_OF_FREE_MEMORY * max(0, machine.free_memory() - _RESERVE_BYTES)
-    if limit := (layout.devices[0].memory_stats() or {}).get("bytes_limit"):
-        on_device = _excess(needed, _SHARE_OF_FREE_MEMORY * limit, "a device")
-        return on_device or _excess(copies, host, "the host")
+    if budget:
+        return _excess(needed, budget, "a device") or _excess(copies, host, "the host")
     return _excess(needed * len(layout.devices) + copies, host, "the host")
 
 

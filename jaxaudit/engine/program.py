@@ -1,5 +1,6 @@
 """One traced function, compiled for a chunk of replicas and run in segments."""
 
+import math
 import time
 import zlib
 from collections.abc import Callable
@@ -9,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxaudit.engine import convolutions, jaxprs, segments
+from jaxaudit.engine import branches, convolutions, jaxprs, products, segments
 from jaxaudit.engine.defaults import default_settings
 from jaxaudit.engine.layout import Layout
 
@@ -83,6 +84,21 @@ class Program:
         state, _ = self._compiled(*placed, np.int32(0), np.int32(1))
         return zlib.crc32(b"".join(np.asarray(array)[0].tobytes() for array in state))
 
+    def time(self, replicas: Any, shared: Any, trial_seconds: float) -> float:
+        """Estimates the seconds that `run` takes, from its first iterations."""
+        state, *inputs = self._placed(self._zeros(), replicas, shared)
+        count, took = 1, None
+        while True:
+            began, is_warm = time.perf_counter(), took is not None
+            state, _ = jax.block_until_ready(
+                self._compiled(state, *inputs, np.int32(0), np.int32(count))
+            )
+            took = time.perf_counter() - began
+            if is_warm and (took >= trial_seconds / 2 or count >= self.iterations):
+                return took * max(1, self.iterations / count)
+            if is_warm:
+                count = min(self.iterations, math.ceil(count * min(8, trial_seconds / took)))
+
     def _zeros(self) -> list[Any]:
         # An accelerator's state may be gigabytes, and is not sent. A CPU is spared the compiling.
         if self.layout.platform == "cpu":
@@ -95,17 +111,32 @@ class Program:
 
     @default_settings()  # Programs are compiled in other threads.
     def _compile(self) -> Any:
+        jitted, arguments = self.jitted()
+        options = dict(_CPU_OPTIONS) if self.layout.platform == "cpu" else {}
+        if self.function.alone and self.layout.platform == "gpu":
+            options["xla_gpu_deterministic_ops"] = True  # Or sums come in another order each time.
+        if self.function.calls_host:
+            disabled = [options.get("xla_disable_hlo_passes"), *_HOISTING]
+            options["xla_disable_hlo_passes"] = ",".join(filter(None, disabled))
+        return jitted.lower(*arguments).compile(options or None)
+
+    def jitted(self) -> tuple[Any, tuple[Any, ...]]:
+        """Returns the function of a whole chunk, and the shapes of its arguments."""
         layout = self.layout
-        jaxpr = convolutions.lower(self.function.jaxpr, layout.convolutions)
+        # Even a vmap of one replica would turn its convolutions into grouped ones.
+        # And under vmap, replicas would share a callback's draw if they gave it equal inputs.
+        is_batched = layout.width > 1 and not (self.function.alone or self.function.calls_host)
+        width = layout.width if is_batched else None
+        if layout.platform == "cpu":
+            jaxpr = products.lower(self.function.jaxpr)
+        else:
+            jaxpr = branches.lower(self.function.jaxpr, width or 1)
+        jaxpr = convolutions.lower(jaxpr, layout.convolutions)
 
         def on_device(state: Any, replicas: Any, shared: Any, start: Any, stop: Any) -> Any:
             def one(own: Any) -> Any:
                 return segments.run_segment(jaxpr, [*own[1], *shared], own[0], start, stop)
 
-            # Even a vmap of one replica would turn its convolutions into grouped ones.
-            # And under vmap, replicas would share a callback's draw if they gave it equal inputs.
-            is_batched = layout.width > 1 and not (self.function.alone or self.function.calls_host)
-            width = layout.width if is_batched else None
             return jax.lax.map(one, (state, replicas), batch_size=width)
 
         split, copied = layout.split.spec, layout.copied.spec
@@ -122,12 +153,7 @@ class Program:
             [jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=layout.copied) for a in leaves]
             for leaves in (jax.tree.leaves(self.function.shared), [np.int32(0)] * 2)
         )
-        lowered = jax.jit(on_all, donate_argnums=0).lower(self._state, replicas, shared, *position)
-        options = dict(_CPU_OPTIONS) if layout.platform == "cpu" else {}
-        if self.function.calls_host:
-            disabled = [options.get("xla_disable_hlo_passes"), *_HOISTING]
-            options["xla_disable_hlo_passes"] = ",".join(filter(None, disabled))
-        return lowered.compile(options or None)
+        return jax.jit(on_all, donate_argnums=0), (self._state, replicas, shared, *position)
 
 
 def _stacked(leaves: list[Any], layout: Layout) -> list[jax.ShapeDtypeStruct]:

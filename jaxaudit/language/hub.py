@@ -1,7 +1,9 @@
 """A pretrained decoder and its tokenizer, from the Hugging Face hub or a folder."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -48,13 +50,12 @@ def load_pretrained(name: str | os.PathLike[str] = DEFAULT_MODEL) -> Pretrained:
         A `Pretrained`, to give to `language_model`.
     """
     import ml_dtypes  # noqa: F401  Teaches NumPy bfloat16.
-    from huggingface_hub.errors import GatedRepoError
     from safetensors.numpy import load_file
     from tokenizers import Tokenizer
 
-    try:
+    with loading(name):
         # The configuration first, so that nothing large is fetched for a model that is refused.
-        config = json.loads((_fetch(name, [_CONFIG]) / _CONFIG).read_bytes())
+        config = read_config(name)
         sizes = Architecture.from_config(config)
         folder = _fetch(name, [_TOKENIZER, _WHOLE, _INDEX, _PARTS])
         tokenizer = Tokenizer.from_str((folder / _TOKENIZER).read_text("utf-8"))
@@ -68,18 +69,6 @@ def load_pretrained(name: str | os.PathLike[str] = DEFAULT_MODEL) -> Pretrained:
         start = int(
             config["eos_token_id"] if config.get("bos_token_id") is None else config["bos_token_id"]
         )
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # The hub, safetensors and tokenizers each have their own.
-        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
-            raise InputError(
-                f"the model {str(name)!r} is gated; accept its licence on the Hugging Face hub, "
-                "and set HF_TOKEN to a token of that account"
-            ) from error
-        raise InputError(
-            f"cannot load the model {str(name)!r} ({first_line(error)[:200]}); give a name on the "
-            f"Hugging Face hub, or a folder with {_CONFIG}, {_TOKENIZER} and safetensors weights"
-        ) from error
     if not weights:
         raise InputError(
             f"the model {str(name)!r} has no {_WHOLE}; save its weights in that format"
@@ -93,6 +82,31 @@ def load_pretrained(name: str | os.PathLike[str] = DEFAULT_MODEL) -> Pretrained:
     if getattr(tokenizer.model, "dropout", None):
         tokenizer.model.dropout = None  # Or each process would tokenise a text in its own way.
     return Pretrained(*_with_ties_settled(sizes, weights), tokenizer, start)
+
+
+def read_config(name: str | os.PathLike[str]) -> dict[str, Any]:
+    return json.loads((_fetch(name, [_CONFIG]) / _CONFIG).read_bytes())
+
+
+@contextlib.contextmanager
+def loading(name: str | os.PathLike[str]) -> Iterator[None]:
+    """Turns any failure to load the model `name` into one line."""
+    from huggingface_hub.errors import GatedRepoError
+
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # The hub, safetensors and tokenizers each have their own.
+        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+            raise InputError(
+                f"the model {str(name)!r} is gated; accept its licence on the Hugging Face hub, "
+                "and set HF_TOKEN to a token of that account"
+            ) from error
+        raise InputError(
+            f"cannot load the model {str(name)!r} ({first_line(error)[:200]}); give a name on the "
+            f"Hugging Face hub, or a folder with {_CONFIG}, {_TOKENIZER} and safetensors weights"
+        ) from error
 
 
 def _weight_files(folder: Path) -> list[Path]:

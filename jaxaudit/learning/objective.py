@@ -148,7 +148,7 @@ def measure(
         x, y = _take(examples, rows)
         if view is not None and task.augment:
             x = jax.vmap(task.augment)(jax.vmap(jax.random.fold_in, (None, 0))(view, rows), x)
-        with jax.default_matmul_precision(_scoring_precision()):
+        with jax.default_matmul_precision(_scoring_precision(task)):
             outputs = _widened(nnx.merge(graph, state, copy=True)(x))
         return [jnp.float32(measure(outputs, y)).reshape(len(rows), -1) for measure in measures]
 
@@ -175,10 +175,10 @@ def in_evaluation_mode(model: nnx.Module) -> nnx.Module:
     return model
 
 
-def _scoring_precision() -> str | None:
+def _scoring_precision(task: Task) -> str | None:
     """A TPU would round each product's operands to bfloat16, which blurs small differences."""
     own = jax.config.values["jax_default_matmul_precision"]
-    return own or ("high" if jax.default_backend() == "tpu" else None)
+    return own or ("high" if task.platform == "tpu" else None)
 
 
 def _widened(outputs: Any) -> Any:

@@ -56,6 +56,8 @@ class Task:
             `{"version": 2}`. Without a `version`, their traced computation does.
         micro_batch: set by the audit. The examples in one forward and backward pass, which changes
             only rounding and dropout masks.
+        platform: set by the audit to "cpu", "gpu" or "tpu". A method that arranges its work by
+            this, and not by asking JAX, resumes on any of them.
         inputs: set by the audit. The shape of one input, which Linen's `init` needs.
     """
 
@@ -79,6 +81,7 @@ class Task:
     observer: Callable[..., jax.Array] | None = None
     micro_batch: int | None = None
     inputs: jax.ShapeDtypeStruct | None = None
+    platform: str = "cpu"
 
     def __post_init__(self) -> None:
         check_count("epochs", self.epochs, 1)

@@ -10,6 +10,7 @@ import optax
 from flax import nnx
 
 from jaxaudit.data import Examples, Subset
+from jaxaudit.engine.branches import usually_true
 from jaxaudit.errors import InputError, check_count
 from jaxaudit.learning import objective
 from jaxaudit.learning.batching import Minibatches
@@ -157,7 +158,8 @@ def _loop(
     def step_unless_idle(carry: _Carry, inputs: Any) -> tuple[_Carry, None]:
         number, is_real, rows = inputs
         is_real = is_real if plan.has_idle_steps else True
-        stepped = _when(is_real, lambda: step(carry, number, rows), carry)
+        with usually_true():
+            stepped = _when(is_real, lambda: step(carry, number, rows), carry)
         # A branch that differs between replicas would give each its own copy of all that it reads.
         return optax.tree.where(carry.stopping.is_met, carry, stepped) if until else stepped, None
 

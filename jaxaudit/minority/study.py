@@ -55,10 +55,15 @@ class Scratch:
 
     def build(self, texts: Sequence[str], positions: int) -> Pretrained:
         """Returns the untrained model for `positions` tokens, with a tokenizer fit to `texts`."""
+        sizes = self.sizes(positions)
+        return Pretrained(sizes, None, *tokens.train_tokenizer(texts, self.vocabulary))
+
+    def sizes(self, positions: int) -> Architecture:
+        """Returns the architecture for `positions` tokens."""
         check_count("the model's vocabulary", self.vocabulary, 257, 1_000_000)
         check_count("the model's layers", self.layers, 1, 256)
         check_count("the model's width", self.width, 1, 65_536)
-        sizes = Architecture(
+        return Architecture(
             self.architecture,
             self.vocabulary,
             self.width,
@@ -68,7 +73,6 @@ class Scratch:
             4 * self.width,
             self.heads,
         )
-        return Pretrained(sizes, None, *tokens.train_tokenizer(texts, self.vocabulary))
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,13 @@ class Study:
         if not 0 <= (self.dropout or 0) < 1:
             raise InputError(f"dropout is {self.dropout}; give a rate of at least 0 and below 1")
 
+    def adjusted(self, model: Pretrained) -> Pretrained:
+        """Returns `model` with this study's dropout, if it takes `max_tokens` tokens."""
+        check_count("max_tokens", self.max_tokens, 2, model.sizes.positions)
+        if self.dropout is None:
+            return model
+        return replace(model, sizes=replace(model.sizes, dropout=(self.dropout,) * 3))
+
 
 class Table(NamedTuple):
     """The keep set, then the drawn records, and last the test set."""
@@ -145,10 +156,9 @@ class Material:
             model = study.model.build([corpus.texts[row] for row in split.keep], study.max_tokens)
         else:
             model = load_pretrained(study.model)
-        check_count("max_tokens", study.max_tokens, 2, model.sizes.positions)
-        if study.dropout is not None:
-            model = replace(model, sizes=replace(model.sizes, dropout=(study.dropout,) * 3))
-        return cls(study, count, corpus, split, model, study.max_tokens)._as_tokenised()
+        return cls(
+            study, count, corpus, split, study.adjusted(model), study.max_tokens
+        )._as_tokenised()
 
     def _as_tokenised(self) -> "Material":
         """Shortens rows to the longest text, and drops records that are equal once cut to length.

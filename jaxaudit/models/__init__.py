@@ -2,6 +2,7 @@
 
 from jaxaudit.models.lstm import CharLSTM
 from jaxaudit.models.mlp import MLP
+from jaxaudit.models.resnet import ResNet
 from jaxaudit.models.tinynet import TinyNet
 
-__all__ = ["MLP", "CharLSTM", "TinyNet"]
+__all__ = ["MLP", "CharLSTM", "ResNet", "TinyNet"]

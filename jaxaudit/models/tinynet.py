@@ -10,10 +10,11 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
-from jaxaudit.data.images import Channels, find_channels
+from jaxaudit.data.images import Channels
 from jaxaudit.errors import InputError, check_choice
+from jaxaudit.models.inputs import channels_last
 
-_FEATURES_IN_CACHE = 2**18
+_FEATURES_IN_CACHE = 2**19
 
 
 class TinyNet(nnx.Module):
@@ -64,14 +65,7 @@ class TinyNet(nnx.Module):
 
     def __call__(self, x: jax.Array) -> jax.Array:
         least = 2 ** (len(self.convs) // 2)
-        given = x.shape[1:]
-        if x.ndim == 4 and self._has_channels_first(given):
-            x = jnp.moveaxis(x, 1, -1)
-        if x.ndim != 4 or min(x.shape[1:3]) < least:
-            raise InputError(
-                f"an example has shape {list(given)}; "
-                f"give images [height, width, channels] of at least {least}×{least}"
-            )
+        x = channels_last(x, "TinyNet", self.convs[0].in_features, self.layout, least)
         for depth, (conv, norm) in enumerate(zip(self.convs, self.norms, strict=True)):
             x = norm(conv(x))
             # Pooling and ReLU commute, and in this order ReLU has a quarter of the work.
@@ -81,18 +75,6 @@ class TinyNet(nnx.Module):
     def cpu_micro_batch(self, example: tuple[int, ...]) -> int:
         pixels = math.prod(example) // self.convs[0].in_features
         return max(1, _FEATURES_IN_CACHE // (pixels * self.convs[0].out_features))
-
-    def _has_channels_first(self, example: tuple[int, ...]) -> bool:
-        channels = self.convs[0].in_features
-        # A match on the last axis is no proof: `x.shape[-1]` is how many people count channels.
-        is_plain = example[0] == channels != example[-1] and self.layout is None
-        layout = "first" if is_plain else self.layout or find_channels(example)
-        if (found := example[0 if layout == "first" else -1]) != channels:
-            raise InputError(
-                f"images of shape {list(example)} have {found} channels, which come {layout}, and "
-                f"TinyNet is built for {channels}; give it channels={found}, or another layout"
-            )
-        return layout == "first"
 
 
 class GroupNorm(nnx.Module):

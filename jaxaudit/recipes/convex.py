@@ -85,8 +85,10 @@ class ConvexRecipe(Common):
             raise InputError("a convex audit takes seconds and has no parts; run it in one process")
         return convex.audit(self.problem(), **self._arguments(), **options)
 
-    def plan(self) -> Plan:
-        return convex.plan(self.problem(), **self._arguments())
+    def plan(self, *, device: Any, devices: int | None, hours: float | None) -> Plan:
+        if device or devices:
+            raise InputError("a convex audit takes seconds on one CPU; plan it without a device")
+        return convex.plan(self.problem(), **self._arguments(), hours=hours)
 
     def _arguments(self) -> dict[str, Any]:
         methods = build_methods(self, convex.BUILT_IN, has_steps=False)

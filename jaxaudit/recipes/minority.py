@@ -1,8 +1,9 @@
 """The keys of a recipe for language models, which has an `identifier`. See docs/minority.md."""
 
 import re
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import pydantic
 
@@ -14,14 +15,14 @@ from jaxaudit.game.runs import Runs
 from jaxaudit.language import Lora
 from jaxaudit.language.hub import DEFAULT_MODEL
 from jaxaudit.language.modelling import loss
-from jaxaudit.minority import Design, Scratch, Study, read_records
+from jaxaudit.minority import Design, Record, Scratch, Study, read_records
 from jaxaudit.minority.identifiers import Identifier
 from jaxaudit.recipes import imports
 from jaxaudit.recipes.methods import annotation, build_methods
 from jaxaudit.recipes.schema import RULE, Training
 from jaxaudit.recipes.sections import Common, Section
 from jaxaudit.recipes.sources import File
-from jaxaudit.report import MinorityReport, Report
+from jaxaudit.report import MinorityReport, Plan, Report
 
 
 class Records(File):
@@ -60,7 +61,7 @@ class MinorityRecipe(Common):
     # The identifier may list the values, so no error quotes it.
     model_config = pydantic.ConfigDict(hide_input_in_errors=True)
 
-    data: Records
+    data: Records | None  # A plan needs none.
     identifier: Found
     design: Design = Design()
     model: Model = Model()
@@ -90,10 +91,8 @@ class MinorityRecipe(Common):
 
     @pydantic.field_validator("data", mode="before")
     @classmethod
-    def _has_a_path(cls, data: Any) -> Any:
-        if not data:
-            raise InputError("this recipe needs your records; add --set data.path=FILE")
-        return data
+    def _none_if_empty(cls, data: Any) -> Any:
+        return data or None
 
     def audit(self, **options: Any) -> Report:
         arguments = {
@@ -109,32 +108,26 @@ class MinorityRecipe(Common):
         arguments = {"methods": self.build_methods(), **{key: getattr(self, key) for key in keys}}
         return minority.evaluate(self.study(), **arguments, **options)
 
-    def plan(self) -> NoReturn:
-        raise InputError(
-            "a language model cannot be planned without fetching it; "
-            "start the run, which shows the time left"
-        )
+    def plan(self, **options: Any) -> Plan:
+        arguments = self.arguments("batches", "seeds", "attack", "compute")
+        return minority.plan(self.study(()), methods=self.build_methods(), **arguments, **options)
 
-    def study(self) -> Study:
+    def study(self, records: Sequence[Record] | None = None) -> Study:
         model, training = self.model, self.training
-        if training.loss or training.augment or training.keep_best:
+        if any([training.loss, training.augment, training.crop, training.flip, training.keep_best]):
             raise InputError(
-                "a language model's training takes no loss, augment or keep_best; remove it"
+                "a language model's training takes no loss, augment, crop, flip or keep_best; "
+                "remove it"
             )
         if model.name and model.scratch:
             raise InputError("the model has both a name and scratch; set one of them to null")
         name = model.name or DEFAULT_MODEL
         beside = (self._home or Path()) / name
-        own = training.model_dump(exclude={*RULE, "optimizer", "loss", "augment"})
+        own = training.fields_of_task()
         parts = {"optimizer": training.build_optimizer(), "loss": loss, "augment": None}
         rule = BuiltIn(training.model_dump(include=RULE), **parts)
         return Study(
-            records=read_records(
-                self.data.path,
-                text_key=self.data.text_key,
-                group_key=self.data.group_key,
-                value_key=self.identifier.column,
-            ),
+            records=self._read_records() if records is None else records,
             identifier=self.identifier.build(),
             training={**parts, "settings": None if training.optimizer else rule, **own},
             design=self.design,
@@ -144,6 +137,12 @@ class MinorityRecipe(Common):
             max_tokens=self.max_tokens,
             seed=self.seed,
         )
+
+    def _read_records(self) -> Sequence[Record]:
+        if self.data is None:
+            raise InputError("this recipe needs your records; add --set data.path=FILE")
+        keys = self.data.model_dump(include={"text_key", "group_key"})
+        return read_records(self.data.path, value_key=self.identifier.column, **keys)
 
     def build_methods(self) -> dict[str, Any]:
         """Each method that takes a budget gets the recipe's, under any keys of its own."""

@@ -61,18 +61,26 @@ def evaluate_recipe(
         return loaded.evaluate(out=out, shard=shard, progress=progress, recipe=stored)
 
 
-def plan_recipe(recipe: Source) -> Plan:
-    """Plans a recipe without downloading anything, as `jaxaudit plan` does.
+def plan_recipe(
+    recipe: Source,
+    *,
+    device: str | os.PathLike[str] | None = None,
+    devices: int | None = None,
+    hours: float | None = None,
+) -> Plan:
+    """Plans a recipe without downloading its data or weights, as `jaxaudit plan` does.
 
     Args:
         recipe: as for `run_recipe`.
+
+    The other arguments are those of `plan`.
 
     Returns:
         What `run_recipe` would cost and could show.
     """
     loaded = _loaded(recipe)
     with importing_from(loaded._home):
-        return loaded.plan()
+        return loaded.plan(device=device, devices=devices, hours=hours)
 
 
 def _loaded(recipe: Source) -> AnyRecipe:

@@ -19,6 +19,7 @@ from jaxaudit.engine import Compute
 from jaxaudit.errors import InputError, check_seed
 from jaxaudit.game.runs import Runs
 from jaxaudit.game.split import DEFAULT_BATCHES, Pool
+from jaxaudit.learning.augmentation import CropAndFlip
 from jaxaudit.learning.optimizers import Optimizer
 from jaxaudit.learning.task import Task, built_in, classifier, regressor
 from jaxaudit.recipes import imports
@@ -29,6 +30,7 @@ from jaxaudit.replicas import experiment, planning
 from jaxaudit.report import Plan, Report
 
 RULE = {field.name for field in fields(Optimizer)}
+_CROPS = {"crop", "flip"}
 Widths = Annotated[tuple[Annotated[int, Field(gt=0, le=1_000_000)], ...], Field(max_length=256)]
 
 
@@ -49,12 +51,26 @@ class TinyNet(Section):
     fan: Literal["in", "out"] = "in"
 
     def build(self, data: Data, outputs: int) -> Callable[..., nnx.Module]:
-        x = data.examples.x
-        layout = data.find_channels() if x.ndim == 4 else None
-        sizes = x.shape[1 if layout == "first" else -1], self.widths, outputs
-        return functools.partial(
-            models.TinyNet, *sizes, layout=layout, **self.model_dump(exclude={"kind", "widths"})
-        )
+        network = functools.partial(models.TinyNet, **self.model_dump(exclude={"kind", "widths"}))
+        return _for_images(network, data, self.widths, outputs)
+
+
+class ResNet(Section):
+    kind: Literal["resnet"]
+    width: Annotated[int, Field(gt=0, le=4096)] = 64
+
+    def build(self, data: Data, outputs: int) -> Callable[..., nnx.Module]:
+        return _for_images(models.ResNet, data, self.width, outputs)
+
+
+def _for_images(network: Any, data: Data, *sizes: Any) -> Callable[..., nnx.Module]:
+    layout = _channels(data)
+    channels = data.examples.x.shape[1 if layout == "first" else -1]
+    return functools.partial(network, channels, *sizes, layout=layout)
+
+
+def _channels(data: Data) -> Channels | None:
+    return data.find_channels() if data.examples.x.ndim == 4 else None
 
 
 class LSTM(Section):
@@ -88,6 +104,12 @@ class Training(Section):
     optimizer: Own | None = None
     loss: Reference | None = None
     augment: Reference | None = None
+    crop: pydantic.NonNegativeInt = 0
+    flip: bool = False
+
+    def fields_of_task(self) -> dict[str, Any]:
+        """Returns the keys that go to `Task` as they are."""
+        return self.model_dump(exclude={*RULE, *_CROPS, "optimizer", "loss", "augment"})
 
     def build_optimizer(self) -> Any:
         rule = self.model_dump(include=RULE, exclude_defaults=True)
@@ -100,7 +122,7 @@ class Training(Section):
         return Optimizer(**rule)
 
 
-Model: Any = by_kind(MLP, TinyNet, LSTM)
+Model: Any = by_kind(MLP, TinyNet, ResNet, LSTM)
 
 
 class Recipe(Common):
@@ -125,8 +147,8 @@ class Recipe(Common):
         arguments, data = self._arguments(), self.load_data()
         return experiment.audit(self.task(data), data, **arguments, **options)
 
-    def plan(self) -> Plan:
-        arguments, source = self._arguments(), self.data
+    def plan(self, **options: Any) -> Plan:
+        arguments, source = self._arguments() | options, self.data
         if not isinstance(source, Tfds) or tfds.is_prepared(source.name, source.directory):
             data = self.load_data()
             return planning.plan(self.task(data), data, **arguments)
@@ -193,19 +215,22 @@ class Recipe(Common):
             "score": self.score or {"class": "log_odds", "number": "residual"}[self.target],
             **training.model_dump(include=RULE),
         }
-        is_image = isinstance(self.model, TinyNet) and data.examples.x.ndim == 4
-        if is_image and data.find_channels() == "first":  # The same arrays, and another network.
-            settings["channels"] = "first"
+        crops = training.model_dump(include=_CROPS, exclude_defaults=True)
+        if crops and training.augment:
+            raise InputError(f"training has both an augment and a {min(crops)}; keep one of them")
+        augment = CropAndFlip(training.crop, training.flip, _channels(data)) if crops else None
+        if (crops or isinstance(self.model, TinyNet | ResNet)) and _channels(data) == "first":
+            settings["channels"] = "first"  # The same arrays, and another computation.
         # The names of a user's functions would not show that they have changed.
         is_ours = not (own or training.optimizer or isinstance(self.model, Own))
         task = (classifier if self.target == "class" else regressor)(
             self._build_model(data),
             optimizer=training.build_optimizer(),
             views=self.views,
-            **training.model_dump(exclude={*RULE, "optimizer", "loss", "augment"}),
-            **{"score": settings["score"], **own},
+            **training.fields_of_task(),
+            **{"score": settings["score"], "augment": augment, **own},
         )
-        return built_in(task, settings) if is_ours else task
+        return built_in(task, settings | crops) if is_ours else task
 
     def _build_model(self, data: Data) -> Any:
         if not isinstance(self.model, Own):

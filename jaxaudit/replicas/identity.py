@@ -101,7 +101,8 @@ class Names:
         return as_stored(_stated(method.settings) or self._computation(method))
 
     def _computation(self, method: Method) -> dict[str, Any]:
-        traced = json_digest([stage.digest for stage in self.trace(method)])
+        with jax.default_matmul_precision(None):  # It changes only rounding, as a device does.
+            traced = json_digest([stage.digest for stage in self.trace(method)])
         task = replace(self.task, pretrained=None, micro_batch=None)
         found = fingerprint((task, method.train, method.unlearn))
         python = None if found.unread else json_digest(found.digest, found.file_digests())

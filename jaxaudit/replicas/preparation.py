@@ -53,12 +53,13 @@ def prepare(
     controls: bool,
     compute: Compute,
     pilot: Pilot = run_pilot,
+    platform: str | None = None,
 ) -> tuple[dict[str, Method], dict[str, Stages]]:
     """Returns the controls and `methods`, built, and their stages. `task` must be validated."""
     every_method = with_controls(methods, CONTROLS, controls)
     if not len(game.test):
         raise InputError("pool.test is 0, and utility is measured on it; give 1 or more")
-    task = tuned(task, data, compute)
+    task = tuned(task, data, compute, platform)
     ready = build_methods(task, every_method, share(task, data, game), game.forgotten, pilot)
     ready = {name: _with_caveat(method) for name, method in ready.items()}
     stages = trace_methods(task, ready, data, game)

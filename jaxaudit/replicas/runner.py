@@ -6,6 +6,7 @@ import operator
 import time
 from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,7 @@ from jaxaudit import engine
 from jaxaudit.bounds import candidates
 from jaxaudit.digests import json_digest
 from jaxaudit.driver import Workspace
-from jaxaudit.engine import Compute, Layout, Program, Snapshot, Traced
+from jaxaudit.engine import Compute, Layout, Program, Snapshot, Traced, devices
 from jaxaudit.errors import AuditError
 from jaxaudit.game.runs import SECRETS, Run
 from jaxaudit.replicas.stages import Measured, Shared, Stages, is_reproducible
@@ -25,6 +26,9 @@ from jaxaudit.store import Evidence
 from jaxaudit.store.snapshots import Snapshots
 
 _log = logging.getLogger(__name__)
+
+# An accelerator gets through less in about the time that other layouts take to compile and try.
+_FLOPS_WORTH_TUNING = 2e15
 
 # A training alone, or a training and the unlearning that follows it.
 _Chain = tuple[Traced, ...]
@@ -61,18 +65,25 @@ class Runner:
         self.folder, self.progress = self.workspace.folder, self.workspace.progress
         self._programs: dict[Traced, Program] = {}
         self._snapshots: dict[_Chain, Snapshots] = {}
+        self._by_secret: set[Traced] = set()
         self._of_secret: dict[tuple[Traced, int], Any] = {}
+        self._saving: dict[Snapshots, Future[None]] = {}
 
     def produce(self) -> Generator[tuple[str, Evidence], None, None]:
         """Yields the runs that the workspace lacks, in smaller chunks if memory runs out."""
+        with ThreadPoolExecutor(1) as self._writer:
+            yield from self._produce()
+
+    def _produce(self) -> Iterator[tuple[str, Evidence]]:
         layout = None
         while needs := self._find_needs():
             methods = {method for need in needs for method in need.methods}
             functions = list({stage: None for name in methods for stage in self.stages[name]})
             count = max(map(len, needs.values()))
-            layout = layout or engine.choose_layout(functions, count, self.compute)
+            used = devices.describe(devices.find(self.compute.devices))
+            self.progress.say(f"compiling for {sum(map(len, needs.values())):,} runs on {used}")
+            layout = layout or self._choose_layout(functions, count)
             try:
-                self.progress.say(f"compiling for {sum(map(len, needs.values())):,} runs")
                 self._programs = engine.compile_within_budget(
                     functions, layout, self.compute.memory_gb
                 )
@@ -90,7 +101,34 @@ class Runner:
             layout = layout.halved()
             _log.warning("out of memory; going on with chunks of %d runs", layout.chunk)
 
+    def _choose_layout(self, functions: Sequence[Traced], count: int) -> Layout:
+        layouts = engine.list_layouts(functions, count, self.compute)
+        trainings = [own.train for own in self.stages.values() if own.train in functions]
+        batched = [train for train in trainings if not train.alone]
+        if sum(t.flops for t in batched) * count / len(layouts[0].devices) < _FLOPS_WORTH_TUNING:
+            return layouts[0]
+        run = min(run for name in self.stages for run in self.workspace.missing[name])
+        train = max(batched, key=lambda function: function.flops)
+        return engine.fastest(train, layouts, count, lambda n: self.deal([run] * n)[1], self.shared)
+
+    def _saved(self, chain: _Chain) -> Snapshots:
+        """The chain's checkpoints, once the one that is being written is among them."""
+        if saving := self._saving.pop(self._snapshots[chain], None):
+            saving.result()
+        return self._snapshots[chain]
+
+    def _save(self, chain: _Chain, runs: Sequence[Run], snapshot: Snapshot, keep: bool) -> None:
+        """Writes behind the computation, which waits only for the copy to the host."""
+        snapshots = self._saved(chain)
+        # The next segment reuses the state's memory, which on a CPU is NumPy's too.
+        state = [np.array(array[: len(runs)]) for array in jax.device_get(snapshot.state)]
+        self._saving[snapshots] = self._writer.submit(
+            snapshots.save, runs, snapshot.done, state, keep=keep
+        )
+
     def _find_needs(self) -> dict[_Need, list[Run]]:
+        for chain in self._snapshots:
+            self._saved(chain)
         lacking = {name: self.workspace.missing[name] for name in self.stages}
         keys = {chain: self._key(chain) for chain in self._chains(tuple(self.stages))}
         # Chains that compute the same share their files, so they must share the record of them.
@@ -112,12 +150,16 @@ class Runner:
         return json_digest(self.folder.fingerprint, stages, *more)
 
     def _open_secrets(self, train: Traced, shared: Shared, layout: Layout) -> None:
-        """Finds this shard's saved models of the secrets."""
+        """Finds this shard's saved models of the secrets, if one for each is all that there is."""
         rounding = None
         if is_reproducible(train):
             # Were some secrets trained on another machine, their rounding would give them away.
             _, replicas = self.deal([Run(SECRETS, 0)] * layout.size)
-            rounding = self._programs[train].rounding(replicas, shared)
+            rounding, again = (self._programs[train].rounding(replicas, shared) for _ in range(2))
+            if rounding != again:  # That is randomness too, so each run must have its own draw.
+                _log.warning("the device does not repeat its rounding; training every run")
+                return
+        self._by_secret.add(train)
         key = self._key((train,), str(self.workspace.shard), rounding)
         self._snapshots[train,] = Snapshots(self.folder.path, key)
 
@@ -133,15 +175,16 @@ class Runner:
             for need, runs in needs.items()
             for first in range(0, len(runs), layout.chunk)
         ]
-        secrets = sum(stage.flops for stage in self._programs if stage.alone)
-        if secrets:
-            secrets *= min(len(chunks), math.ceil(self._count_secrets() / layout.chunk))
-        self.progress.start(secrets + sum(self._work(need) for need, _ in chunks))
         shared = jax.device_put(self.shared, layout.copied)
+        self._by_secret.clear()
         self._of_secret.clear()
         for stage in self._programs:
             if stage.alone:
                 self._open_secrets(stage, shared, layout)
+        secrets = sum(stage.flops for stage in self._by_secret)
+        if secrets:
+            secrets *= min(len(chunks), math.ceil(self._count_secrets() / layout.chunk))
+        self.progress.start(secrets + sum(self._work(need) for need, _ in chunks))
         for need, runs in chunks:
             try:
                 yield from self._compute(_Chunk(runs), need.methods, shared, layout)
@@ -150,7 +193,7 @@ class Runner:
 
     def _discard_checkpoints(self, methods: Sequence[str], runs: Sequence[Run]) -> None:
         """Only once the scores of all `methods` are on disk."""
-        used = [self._snapshots[chain] for chain in self._chains(methods)]
+        used = [self._saved(chain) for chain in self._chains(methods)]
         is_done = not any(runs[0] in self.workspace.missing[method] for method in methods)
         if is_done and any(snapshots.position(runs[0]) is not None for snapshots in used):
             self.workspace.flush()
@@ -159,7 +202,7 @@ class Runner:
 
     def _work(self, need: _Need) -> float:
         saved = dict(need.positions)
-        chains = [chain for chain in self._chains(need.methods) if not chain[-1].alone]
+        chains = [chain for chain in self._chains(need.methods) if chain[-1] not in self._by_secret]
         return sum(self._work_left(chain[-1], saved.get(chain, 0)) for chain in chains)
 
     def _work_left(self, stage: Traced, done: int) -> float:
@@ -173,7 +216,7 @@ class Runner:
         for train in dict.fromkeys(self.stages[method].train for method in methods):
             chunk.unsaved.clear()
             began = time.perf_counter()
-            if train.alone:
+            if train in self._by_secret:
                 secrets = candidates.index(np.asarray(signs)).tolist()
                 state = self._trained_by_secret(train, secrets, shared, layout)
             else:
@@ -192,10 +235,10 @@ class Runner:
         self, train: Traced, secrets: Sequence[int], shared: Shared, layout: Layout
     ) -> Any:
         """The trained states [len(secrets), ...]. Each secret is trained once, and kept."""
-        position = self._snapshots[train,].position
         # Other secrets take the places that padding would, as later chunks will want them.
         order = dict.fromkeys([*secrets, *range(self._count_secrets())])
         while any((train, secret) not in self._of_secret for secret in secrets):
+            position = self._saved((train,)).position
             left = [Run(SECRETS, s) for s in order if (train, s) not in self._of_secret]
             runs = [run for run in left if position(run) == position(left[0])][: layout.chunk]
             _, replicas = self.deal([runs[row] for row in layout.pad(len(runs))])
@@ -210,16 +253,16 @@ class Runner:
         """Runs the chain's last stage from where it was saved, with checkpoints on the way."""
         stage, program = chain[-1], self._programs[chain[-1]]
         # Asked only now: a method that computes the same may have just saved a later position.
-        position = self._snapshots[chain].position(chunk.runs[0])
+        position = self._saved(chain).position(chunk.runs[0])
         done, start = position or 0, None
         if position is not None:
             rows = program.layout.pad(len(chunk.runs))
-            start = Snapshot(done, [a[rows] for a in self._snapshots[chain].load(chunk.runs)])
+            start = Snapshot(done, [a[rows] for a in self._saved(chain).load(chunk.runs)])
 
         def observe(snapshot: Snapshot) -> None:
             nonlocal done
             if self._should_keep(chain, snapshot.done, chunk.runs):
-                self._snapshots[chain].save(chunk.runs, *snapshot, keep=True)
+                self._save(chain, chunk.runs, snapshot, keep=True)
                 chunk.unsaved.clear()
             elif snapshot.done > done:
                 chunk.unsaved[chain] = snapshot
@@ -229,7 +272,7 @@ class Runner:
             done = snapshot.done
             if time.monotonic() - chunk.saved_at >= self.compute.checkpoint_seconds:
                 for waiting, unsaved in chunk.unsaved.items():
-                    self._snapshots[waiting].save(chunk.runs, *unsaved, keep=False)
+                    self._save(waiting, chunk.runs, unsaved, keep=False)
                 chunk.unsaved.clear()
                 chunk.saved_at = time.monotonic()
 
@@ -237,8 +280,8 @@ class Runner:
 
     def _should_keep(self, chain: _Chain, done: int, runs: Sequence[Run]) -> bool:
         is_trained = len(chain) == 1 and 0 < done == self._programs[chain[0]].iterations
-        is_wanted = self.compute.keep_trained or chain[0].alone
-        return is_wanted and is_trained and not self._snapshots[chain].are_kept(runs)
+        is_wanted = self.compute.keep_trained or chain[0] in self._by_secret
+        return is_wanted and is_trained and not self._saved(chain).are_kept(runs)
 
 
 def _evidence(

@@ -12,7 +12,7 @@ from flax import nnx
 
 from jaxaudit.bounds import candidates
 from jaxaudit.data import Data, Examples, Subset
-from jaxaudit.engine import Compute, Traced, trace
+from jaxaudit.engine import Compute, Traced, devices, trace
 from jaxaudit.errors import InputError
 from jaxaudit.game.runs import Run
 from jaxaudit.game.secrets import Replica, deal
@@ -133,25 +133,23 @@ def trace_pilot(task: Task, function: Any, shared: Shared) -> Traced:
 
 def is_reproducible(train: Traced) -> bool:
     """Returns whether training gives the same state in all runs with the same secret."""
-    # Accelerators may sum in another order each time, which is randomness too.
-    if train.calls_host:  # A callback may draw from any generator.
-        return False
-    return jax.default_backend() == "cpu" and not train.used_inputs().train_key
+    # A callback may draw from any generator.
+    return not (train.calls_host or train.used_inputs().train_key)
 
 
-def tuned(task: Task, data: Data, compute: Compute) -> Task:
-    """Returns `task` with the user's micro-batch size, or else the one that its model asks for.
+def tuned(task: Task, data: Data, compute: Compute, platform: str | None = None) -> Task:
+    """Returns `task` with its platform, and the user's micro-batch size or else the model's.
 
     Only a model can say that it treats examples independently, so by default nothing is split.
     """
-    micro_batch = compute.micro_batch
+    micro_batch, platform = compute.micro_batch, platform or devices.find()[0].platform
     if micro_batch is None:
         model = unwrapped(task.outline())
         if hasattr(model, "cpu_micro_batch"):
             micro_batch = model.cpu_micro_batch(data.examples.x.shape[1:])
-            if jax.default_backend() != "cpu":
+            if platform != "cpu":
                 micro_batch *= getattr(model, "accelerator_factor", _ACCELERATOR_FACTOR)
-    return replace(task, micro_batch=micro_batch)
+    return replace(task, micro_batch=micro_batch, platform=platform)
 
 
 def _job(task: Task, forget: jax.Array, shared: Shared, steps: tuple[int, ...] = ()) -> Job:

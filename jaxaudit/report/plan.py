@@ -1,8 +1,16 @@
 """The report of a plan: what an audit would cost, and what it could show."""
 
-from jaxaudit.analysis.plan_results import PlanResults
+from jaxaudit.analysis.plan_results import PlanResults, Purchase
 from jaxaudit.report.document import Document, Section
 from jaxaudit.report.wording import describe, duration, records, rounded_down
+
+_BASES = {
+    "trial": "from compiling the audit and a short trial of its training here",
+    "measurement": "from the audit's arithmetic and the measured speed of the device",
+    "data sheet": "from the audit's arithmetic and the device's data sheet, and may be several "
+    "times off. For better ones, run `jaxaudit selftest --json` there and give that file as "
+    "the device",
+}
 
 
 def document(plan: PlanResults) -> Document:
@@ -20,12 +28,39 @@ def document(plan: PlanResults) -> Document:
         }
         for row in plan.methods
     ]
+    if plan.budget and plan.budget.runs:
+        for row, bought in zip(rows, plan.budget.methods, strict=True):
+            can = ", can be refuted" * bool(bought.refutable)
+            row[f"ceiling in {plan.budget.hours:g} h"] = rounded_down(bought.ceiling) + can
     notes = [
         f"The ceilings and certificates are on ε for {records(plan.records)}.",
-        f"It trains {plan.trainings:,} models. Going by a short trial, it takes about "
-        f"{duration(plan.seconds)} on {plan.devices}, "
-        f"with {plan.memory_gb:.2g} GB of arrays on each.",
+        _memory(plan),
+        f"It trains {plan.trainings:,} models, {plan.at_once:,} at a time, and takes about "
+        f"{duration(plan.seconds)} on {plan.devices}.",
+        *([_budget(plan.budget)] if plan.budget and plan.fits else []),
+        f"The ceilings are exact. The time and memory are estimates, {_BASES[plan.basis]}.",
         *(f"{row.method}: {row.caveat}" for row in plan.methods if row.caveat),
         *plan.notes,
     ]
     return Document(heading, heading, "", [Section("Ceilings", "", notes, rows, place="main")])
+
+
+def _memory(plan: PlanResults) -> str:
+    needs = f"{plan.host_memory_gb:,.1f} GB of main memory"
+    if plan.memory_gb != plan.host_memory_gb:
+        needs = f"{plan.memory_gb:,.1f} GB on each device, and {needs}"
+    if plan.fits:
+        return f"It fits, and needs about {needs}."
+    return (
+        f"It does not fit: it needs about {needs}. Choose a larger device, or lower "
+        "compute.micro_batch or the size of the model."
+    )
+
+
+def _budget(budget: Purchase) -> str:
+    if budget.runs is None:
+        return f"A budget of {budget.hours:g} h is too short for any audit."
+    return (
+        f"A budget of {budget.hours:g} h buys {budget.runs.calibration:,} calibration and "
+        f"{budget.runs.evaluation:,} evaluation runs."
+    )

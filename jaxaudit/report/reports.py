@@ -144,8 +144,10 @@ class Plan(_Shown, PlanResults):
     Attributes:
         methods: a `Prospect` for each method, with its ceiling.
         trainings: how many models the audit would train.
-        seconds: the estimated time on this process's devices, starting from an empty folder.
-        memory_gb: the estimated size of the arrays on each device.
+        seconds: the estimated time, starting from an empty folder.
+        memory_gb: the estimated peak on each accelerator, or of the whole process on a CPU.
+        fits: whether a device has that memory.
+        budget: the runs that the given hours buy, and the ceilings then.
 
     `jaxaudit.analysis.plan_results.PlanResults` describes the other attributes.
     """

@@ -65,7 +65,11 @@ def hessian(
             return optax.tree.add_scale(curved, damping, vector)
 
         target = gradient(weights, job.retain)
-        step, kept = solve(chain_key, product, target, chains=chains, depth=depth, scale=scale)
+        # One chain's small minibatches would leave an accelerator idle.
+        room = 1 if job.task.platform == "cpu" else (job.task.micro_batch or 1024) // hessian_batch
+        step, kept = solve(
+            chain_key, product, target, chains=chains, depth=depth, scale=scale, at_once=room
+        )
         model = ja.map_weights(
             lambda w: add_noise(noise_key, optax.tree.sub(w, step), sigma), model
         )
@@ -75,14 +79,22 @@ def hessian(
 
 
 def solve(
-    key: jax.Array, product: Product, target: nnx.State, *, chains: int, depth: int, scale: float
+    key: jax.Array,
+    product: Product,
+    target: nnx.State,
+    *,
+    chains: int,
+    depth: int,
+    scale: float,
+    at_once: int = 1,
 ) -> tuple[nnx.State, jax.Array]:
     """Returns Hessian⁻¹ · `target`, averaged over the chains that stay stable, and their number.
 
-    If no chain stays stable the result is NaN, and the run counts as diverged.
+    Up to `at_once` chains run side by side. If no chain stays stable the result is NaN, and the
+    run counts as diverged.
     """
 
-    def add_chain(carry: Any, key: jax.Array) -> tuple[Any, None]:
+    def stable_chain(key: jax.Array) -> tuple[nnx.State, jax.Array]:
         def attempt(tried: Any) -> Any:
             attempt_key = jax.random.fold_in(key, tried[0])
             return tried[0] + 1, *_chain(attempt_key, product, target, depth, scale)
@@ -90,12 +102,17 @@ def solve(
         _, vector, is_stable = jax.lax.while_loop(
             lambda tried: ~tried[2] & (tried[0] < _ATTEMPTS), attempt, (0, target, jnp.array(False))
         )
-        total, kept = carry
-        total = optax.tree.where(is_stable, optax.tree.add(total, vector), total)
-        return (total, kept + is_stable), None
+        return optax.tree.where(is_stable, vector, zeros), jnp.int32(is_stable)
 
-    start = optax.tree.zeros_like(target), jnp.int32(0)
-    (total, kept), _ = jax.lax.scan(add_chain, start, jax.random.split(key, chains))
+    def add_chains(sums: Any, keys: jax.Array) -> tuple[Any, None]:
+        if len(keys) == 1:  # Under vmap, its convolutions would become grouped ones.
+            return optax.tree.add(sums, stable_chain(keys[0])), None
+        return jax.tree.map(lambda a, b: a + b.sum(0), sums, jax.vmap(stable_chain)(keys)), None
+
+    zeros = optax.tree.zeros_like(target)
+    width = max(n for n in range(1, max(1, min(at_once, chains)) + 1) if chains % n == 0)
+    keys = jax.random.split(key, chains)
+    (total, kept), _ = jax.lax.scan(add_chains, (zeros, jnp.int32(0)), keys.reshape(-1, width))
     return optax.tree.scale(1 / (scale * kept), total), kept
 
 

@@ -12,6 +12,7 @@ training:
   schedule: one_cycle
   weight_decay: 5.0e-4
   init_seed: 0
+  precision: bfloat16
 methods:
   # The paper's setting. No audit of this size could refute so large an ε.
   certified: &clipping

@@ -14,6 +14,7 @@ training:
   max_norm: 20
   keep_best: true
   init_seed: 0
+  precision: bfloat16
 score: loss
 methods:
   hessian: {chains: 10, depth: 1000, scale: 1000, damping: 0.01, sigma: 0.001, hessian_batch: 10}

@@ -1,4 +1,5 @@
 # The paper's rewind-to-delete: 40 full-batch steps, of which the last 5 are taken again.
+# It stays in float32, because its certificate assumes exact gradients.
 data:
   kind: tfds
   name: cifar100

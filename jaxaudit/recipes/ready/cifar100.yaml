@@ -12,6 +12,7 @@ training:
   schedule: one_cycle
   weight_decay: 5.0e-4
   init_seed: 0
+  precision: bfloat16
 methods:
   finetune: {epochs: 50, learning_rate: 0.1, schedule: one_cycle}
   ascent: {ascent_epochs: 2, ascent_rate: 0.001, epochs: 48, learning_rate: 0.1, schedule: one_cycle}

@@ -4,7 +4,7 @@ identifier: phone
 design: {keep: 10000, test: 10000, forget: 100}
 model: {name: openai-community/gpt2}
 max_tokens: 1024
-training: {epochs: 5, batch_size: 32, learning_rate: 5.0e-5, rule: adam, schedule: linear, clip_norm: 1}
+training: {epochs: 5, batch_size: 32, learning_rate: 5.0e-5, rule: adam, schedule: linear, clip_norm: 1, precision: bfloat16}
 compute: {micro_batch: 4}
 budget: {units: 10, points: 1}
 methods:

@@ -5,7 +5,7 @@ identifier: phone
 design: {keep: 50000, test: 10000, forget: 100}
 model: {name: meta-llama/Llama-2-7b-hf, lora: {rank: 4, alpha: 32}}
 max_tokens: 1024
-training: {epochs: 5, batch_size: 32, learning_rate: 5.0e-5, rule: adam, schedule: linear, clip_norm: 1}
+training: {epochs: 5, batch_size: 32, learning_rate: 5.0e-5, rule: adam, schedule: linear, clip_norm: 1, precision: bfloat16}
 compute: {micro_batch: 1}
 budget: {units: 10, points: 1}
 methods:

@@ -8,7 +8,7 @@ data:
 text: {length: 80, stride: 1}
 pool: {kind: roles, batches: 400}
 model: {kind: lstm}
-training: {epochs: 15, batch_size: 256, learning_rate: 0.1, clip_norm: 1, init_seed: 42}
+training: {epochs: 15, batch_size: 256, learning_rate: 0.1, clip_norm: 1, init_seed: 42, precision: bfloat16}
 score: loss
 methods:
   finetune: &descent {epochs: 8, learning_rate: 0.05, clip_norm: 1}

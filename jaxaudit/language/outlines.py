@@ -1,0 +1,50 @@
+"""A pretrained model with shapes in place of its weights, which is all that a plan needs."""
+
+import os
+from typing import Any
+
+import jax
+from flax import nnx
+
+from jaxaudit.errors import local_path
+from jaxaudit.language.architecture import Architecture, Lora
+from jaxaudit.language.decoder import Decoder
+from jaxaudit.language.hub import Pretrained, loading, read_config
+from jaxaudit.learning.frozen import Frozen
+
+_GPT2 = {
+    "model_type": "gpt2",
+    "vocab_size": 50257,
+    "n_embd": 768,
+    "n_head": 12,
+    "n_positions": 1024,
+}
+# The models of the ready recipes, so that those can be planned offline and without a licence.
+KNOWN: dict[str, dict[str, Any]] = {
+    "openai-community/gpt2": _GPT2 | {"n_layer": 12},
+    "distilbert/distilgpt2": _GPT2 | {"n_layer": 6},
+    "meta-llama/Llama-2-7b-hf": {
+        "model_type": "llama",
+        "vocab_size": 32000,
+        "hidden_size": 4096,
+        "intermediate_size": 11008,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "max_position_embeddings": 4096,
+        "torch_dtype": "float16",
+    },
+}
+
+
+def load_outline(name: str | os.PathLike[str]) -> Pretrained:
+    """As `load_pretrained`, but it fetches config.json at most, and gives no tokenizer."""
+    with loading(name):
+        is_known = str(name) in KNOWN and not local_path(name).is_dir()
+        config = KNOWN[str(name)] if is_known else read_config(name)
+        sizes = Architecture.from_config(config)
+        dtype = jax.numpy.dtype(config.get("dtype") or config.get("torch_dtype") or "float32")
+    # Under LoRA, each of the checkpoint's arrays is frozen and knows its name.
+    model = nnx.eval_shape(lambda: Decoder(sizes, None, Lora(), rngs=nnx.Rngs(0)))
+    arrays = (node for _, node in nnx.iter_graph(model) if isinstance(node, Frozen))
+    weights: dict = {a.source: jax.ShapeDtypeStruct(a.shape, dtype) for a in arrays}
+    return Pretrained(sizes, weights, None, 0)

@@ -1,0 +1,155 @@
+"""The time and memory that an audit's stages take, on this machine or on a described device."""
+
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jaxaudit import engine
+from jaxaudit.bounds import candidates
+from jaxaudit.data import Data, Examples
+from jaxaudit.engine import Compute, Layout, Program, Traced, devices, jaxprs
+from jaxaudit.engine.cards import Card
+from jaxaudit.engine.layout import estimate_bytes
+from jaxaudit.engine.memory import host_bytes
+from jaxaudit.game.runs import Run
+from jaxaudit.game.secrets import deal
+from jaxaudit.game.split import Game, Pool, divide
+from jaxaudit.learning.task import Task
+from jaxaudit.replicas.preparation import prepare
+from jaxaudit.replicas.stages import Stages, share
+
+_TRIAL_STEPS, _TRIAL_MAX_BATCH = 40, 256
+_TRIAL_SECONDS, _TRIAL_BYTES = 2.0, 1e8
+_TRIAL_POOL = Pool(batches=2, test=1)
+# Python, JAX and the report's libraries, and what compiling one program takes and leaves behind.
+PROCESS_BYTES, _PROGRAM_BYTES = 0.85e9, 4e7
+_PROCESS_SECONDS, _COMPILING_SECONDS = 5.0, 10.0
+_COPIES_OF_SCORES = 20  # The attacks work on several versions of them, in float64.
+
+
+@dataclass(frozen=True)
+class Calls:
+    """What an audit computes, for any number of runs.
+
+    Attributes:
+        stages: each method's stages.
+        batches: the forget batches, which limit the trainings that are done once for each secret.
+        pilot_runs: further trainings, which find a vulnerable pool.
+        pilots: computations that run once, before the audit.
+    """
+
+    stages: Mapping[str, Stages]
+    batches: int
+    pilot_runs: int
+    pilots: tuple[Traced, ...]
+
+    @property
+    def functions(self) -> list[Traced]:
+        return list({stage: None for own in self.stages.values() for stage in own})
+
+    def trainings(self, runs: int) -> dict[Traced, int]:
+        counts = {
+            own.train: min(runs, candidates.count(self.batches)) if own.by_secret else runs
+            for own in self.stages.values()
+        }
+        counts[next(iter(counts))] += self.pilot_runs
+        return counts
+
+    def each(self, runs: int) -> list[tuple[Traced, int]]:
+        """Each stage with its number of replicas. Methods that share one still each call it."""
+        later = [(stage, runs) for s in self.stages.values() for stage in (s.unlearn, s.score)]
+        return [*self.trainings(runs).items(), *later, *((pilot, 1) for pilot in self.pilots)]
+
+
+@dataclass(frozen=True)
+class Costs:
+    """The costs of a `Calls` on some devices.
+
+    Attributes:
+        calls: what is computed.
+        layout: gives the layout for a number of runs.
+        step: gives the seconds of a stage for a number of replicas side by side on each device.
+        compiling: the seconds before the first run starts.
+        device_bytes: what each device holds, for the runs that were asked for.
+        fits: whether that is within its budget.
+    """
+
+    calls: Calls
+    layout: Callable[[int], Layout]
+    step: Callable[[Traced, int], float]
+    compiling: float
+    device_bytes: int
+    fits: bool
+
+    def seconds(self, runs: int) -> float:
+        layout = self.layout(runs)
+
+        def of_call(stage: Traced, count: int) -> float:
+            width = 1 if stage.alone or count == 1 else layout.width
+            return math.ceil(count / (width * len(layout.devices))) * self.step(stage, width)
+
+        computing = sum(of_call(*call) for call in self.calls.each(runs))
+        return _PROCESS_SECONDS + self.compiling + computing
+
+    def host_bytes(self, runs: int) -> float:
+        """The whole process's peak. On a CPU, that includes the devices' arrays."""
+        layout, functions = self.layout(runs), self.calls.functions
+        scores = max(jaxprs.count_bytes(own.score.output) for own in self.calls.stages.values())
+        arrays = jaxprs.count_bytes(functions[0].shared) + _COPIES_OF_SCORES * runs * scores
+        on_cpu = self.device_bytes * len(layout.devices) * (layout.platform == "cpu")
+        own = PROCESS_BYTES + _PROGRAM_BYTES * len(functions)
+        return own + arrays + on_cpu + host_bytes(functions, layout)
+
+
+def on_card(calls: Calls, runs: int, compute: Compute, card: Card, count: int) -> Costs:
+    """Estimates from the traces alone, for `count` devices like `card`."""
+    functions = calls.functions
+
+    def layout(runs: int) -> Layout:
+        return engine.list_layouts(functions, runs, compute, [card] * count)[0]
+
+    chosen = layout(runs)
+    needed = estimate_bytes(functions, chosen.width, chosen.rounds)
+    fits = needed <= (devices.budget(card, compute.memory_gb) or 0)
+    # Programs compile side by side.
+    return Costs(
+        calls, layout, card.seconds, _COMPILING_SECONDS * len(functions) ** 0.5, needed, fits
+    )
+
+
+def here(calls: Calls, runs: int, compute: Compute, task: Task, data: Data, game: Game) -> Costs:
+    """Compiles the real programs for this process's devices, and times a short training."""
+    began, first = time.perf_counter(), engine.choose_layout(calls.functions, runs, compute)
+    programs = [*engine.compile_within_budget(calls.functions, first, compute.memory_gb).values()]
+    compiling, layout = time.perf_counter() - began, programs[0].layout
+    rate = _trial_rate(task, data, game, layout, compute)
+    return Costs(
+        calls,
+        lambda runs: layout,
+        lambda stage, width: stage.flops * width / rate,
+        compiling,
+        engine.device_bytes(programs),
+        fits=True,
+    )
+
+
+def _trial_rate(task: Task, data: Data, game: Game, layout: Layout, compute: Compute) -> float:
+    """Each device's FLOP/s in the task's training on stand-in arrays, in the same layout."""
+    (x, y), batch_size = data.examples, min(task.batch_size, len(game.retain), _TRIAL_MAX_BATCH)
+    # An epoch is the least that can be timed, and with few steps its shuffle would weigh too much.
+    steps = _TRIAL_STEPS if x[0].nbytes * batch_size * _TRIAL_STEPS < _TRIAL_BYTES else 4
+    rng, count = np.random.default_rng(0), steps * batch_size + 2
+    noise = rng.integers(2, size=(count, *x.shape[1:])).astype(x.dtype)
+    small = Data(Examples(noise, np.zeros((count, *y.shape[1:]), y.dtype)), 0)
+    small_game = divide(small, _TRIAL_POOL, 0)
+    # Far more epochs than will be run, so that the trial can stop when it has seen enough.
+    endless = replace(task, epochs=2**20, batch_size=batch_size, keep_best=False)
+    train = prepare(endless, small, small_game, {}, controls=True, compute=compute)[1]["none"].train
+    layout = layout.with_chunk(len(layout.devices) * layout.width)
+    _, replicas = deal(small_game, [Run(0, number) for number in range(layout.size)])
+    program = Program(replace(train, alone=False), layout)
+    shared = share(task, small, small_game)
+    return layout.width * train.flops / program.time(replicas, shared, _TRIAL_SECONDS)
