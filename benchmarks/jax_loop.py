@@ -2,13 +2,14 @@
 
 import functools
 import itertools
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
-import numpy as np
-import optax
 from flax import nnx
-from workloads import LEARNING_RATE, Contender, Workload
+from workloads import Contender
+
+from jaxaudit.selftest.workloads import Workload, plain_loop
 
 
 class StockTinyNet(nnx.Module):
@@ -52,29 +53,7 @@ STOCK = {
 }
 
 
-def prepare(workload: Workload) -> Contender:
-    model = STOCK.get(workload.name, workload.model)(rngs=nnx.Rngs(0))
-    graph, state = nnx.split(model)
-    # A flat list is the cheapest thing to pass to a jitted function.
-    weights, tree = jax.tree.flatten(state)
-    x, y = jax.device_put(workload.data(workload.examples))
-    rng = np.random.default_rng(0)
-
-    def loss(weights: list[jax.Array], x: jax.Array, y: jax.Array) -> jax.Array:
-        logits = nnx.merge(graph, jax.tree.unflatten(tree, weights), copy=True)(x)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
-
-    @functools.partial(jax.jit, donate_argnums=0)
-    def step(weights: list[jax.Array], x: jax.Array, y: jax.Array, rows: jax.Array) -> list:
-        gradient = jax.grad(loss)(weights, x[rows], y[rows])
-        return optax.tree.add_scale(weights, -LEARNING_RATE, gradient)
-
-    def run() -> None:
-        nonlocal weights
-        for _ in range(workload.epochs):
-            order = rng.permutation(workload.examples).astype(np.int32)
-            for rows in order.reshape(-1, workload.batch_size):
-                weights = step(weights, x, y, rows)
-        jax.block_until_ready(weights)
-
-    return Contender(run, workload.examples * workload.epochs)
+def prepare(name: str, workload: Workload) -> Contender:
+    """Our ResNet is made of stock layers already."""
+    stock = replace(workload, model=STOCK.get(name, workload.model))
+    return Contender(plain_loop(stock), workload.examples * workload.epochs)

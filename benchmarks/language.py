@@ -9,6 +9,7 @@ import product
 from workloads import Contender
 
 import jaxaudit as ja
+from jaxaudit.selftest.workloads import Training
 
 NAME, MODEL = "distilgpt2", "distilbert/distilgpt2"
 BATCH_SIZE, LENGTH, STEPS, LEARNING_RATE = 8, 128, 4, 5e-5
@@ -28,22 +29,23 @@ def in_the_engine(replicas: int) -> tuple[Contender, float]:
         epochs=1,
         batch_size=BATCH_SIZE,
     )
-    contender, flops = product.of_task(task, tokens, EXAMPLES, replicas)
-    return Contender(contender.run, contender.examples * LENGTH), flops / LENGTH
+    training = Training.of(task, tokens, EXAMPLES, ja.Compute())
+    return product.of_training(training, EXAMPLES * LENGTH, replicas)
 
 
-def in_pytorch(device: str) -> Contender:
+def in_pytorch(device: str, compile_: bool) -> Contender:
     import torch
     import transformers
 
     model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     model, x = model.to(device).train(), torch.tensor(tokens(EXAMPLES)[0], device=device)
     optimizer = torch.optim.Adam(model.parameters(), LEARNING_RATE, fused=True)
+    forward = torch.compile(model, dynamic=False) if compile_ else model
 
     def run() -> None:
         for batch in x[torch.randperm(len(x))].split(BATCH_SIZE):
             optimizer.zero_grad()
-            model(batch, labels=batch, use_cache=False).loss.backward()
+            forward(batch, labels=batch, use_cache=False).loss.backward()
             torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
             optimizer.step()
         next(model.parameters())[0, 0].item()  # Waits for the device.

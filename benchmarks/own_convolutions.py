@@ -7,7 +7,8 @@ import jax_loop
 import product
 import timing
 from flax import nnx
-from workloads import Workload
+
+from jaxaudit.selftest.workloads import Workload
 
 
 def stack(*layers: dict, rngs: nnx.Rngs) -> nnx.Module:
@@ -38,10 +39,10 @@ MODELS = {
 def main() -> None:
     print(timing.configure_jax())
     for name, model in MODELS.items():
-        workload = Workload(name, model, (32, 32, 3), 10, batch_size=64, examples=256, epochs=1)
+        workload = Workload(model, (32, 32, 3), 10, batch_size=64, examples=256, epochs=1)
         contenders = {
             "jaxaudit": product.prepare(workload, jax.device_count())[0],
-            "loop": jax_loop.prepare(workload),
+            "loop": jax_loop.prepare(name, workload),
         }
         for contender in contenders.values():
             contender.run()

@@ -1,38 +1,27 @@
-"""The work that every contender in throughput.py does: plain SGD in float32, on random data."""
+"""What each contender in throughput.py is given, beside the work that `selftest` defines."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-
-import numpy as np
-from flax import nnx
-
-from jaxaudit import models
-
-LEARNING_RATE = 0.05
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Workload:
-    """One replica trains for `epochs` on `examples`, shuffled anew for each."""
+class Sizes(NamedTuple):
+    """Our replicas for each device, and the numbers of models that PyTorch tries under vmap."""
 
-    name: str
-    model: Callable[..., nnx.Module]
-    shape: tuple[int, ...]
-    classes: int
-    batch_size: int
-    examples: int
-    epochs: int
-    # For a CPU and for an accelerator: replicas for each device, and widths to try for torch.vmap.
-    replicas: tuple[int, int] = (1, 1)
-    vmap_widths: tuple[tuple[int, ...], tuple[int, ...]] = ((), ())
+    replicas: int
+    vmapped: tuple[int, ...]
+    compiled: tuple[int, ...]
 
-    def data(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        rng = np.random.default_rng(0)
-        if self.name == "lstm":
-            text = rng.integers(self.classes, size=(count, self.shape[0] + 1))
-            return text[:, :-1], text[:, 1:]
-        return rng.random((count, *self.shape), np.float32), rng.integers(self.classes, size=count)
+
+# For a CPU, and for an accelerator. Under vmap the LSTM has no fused kernel, and compiling its
+# 160 unrolled cells takes too long, so only its cell is compiled.
+SIZES = {
+    "mlp-small": (Sizes(32, (32, 128, 512), (16, 32, 128)), Sizes(2048, (2048,), (2048,))),
+    "mlp-large": (Sizes(2, (2, 8, 32), (2, 8)), Sizes(512, (512,), (512,))),
+    "tinynet": (Sizes(1, (2,), (2,)), Sizes(16, (4, 16), (4,))),
+    "resnet": (Sizes(1, (2,), ()), Sizes(8, (4,), (4,))),
+    "lstm": (Sizes(1, (2,), ()), Sizes(32, (8, 32), ())),
+}
 
 
 @dataclass(frozen=True)
@@ -41,62 +30,3 @@ class Contender:
 
     run: Callable[[], object]
     examples: int
-
-
-WORKLOADS = [
-    Workload(
-        name="mlp-small",
-        model=functools.partial(models.MLP, 64, (128,), 10),
-        shape=(64,),
-        classes=10,
-        batch_size=32,
-        examples=1280,
-        epochs=30,
-        replicas=(32, 2048),
-        vmap_widths=((32, 128, 512), (2048,)),
-    ),
-    Workload(
-        name="mlp-large",
-        model=functools.partial(models.MLP, 784, (256,), 10),
-        shape=(784,),
-        classes=10,
-        batch_size=128,
-        examples=5120,
-        epochs=10,
-        replicas=(2, 512),
-        vmap_widths=((2, 8, 32), (512,)),
-    ),
-    Workload(
-        name="tinynet",
-        model=models.TinyNet,
-        shape=(32, 32, 3),
-        classes=100,
-        batch_size=128,
-        examples=256,
-        epochs=1,
-        replicas=(1, 16),
-        vmap_widths=((2,), (4, 16)),
-    ),
-    Workload(
-        name="resnet",
-        model=models.ResNet,
-        shape=(32, 32, 3),
-        classes=10,
-        batch_size=128,
-        examples=256,
-        epochs=1,
-        replicas=(1, 8),
-        vmap_widths=((2,), (4,)),
-    ),
-    Workload(
-        name="lstm",
-        model=models.CharLSTM,
-        shape=(80,),
-        classes=100,
-        batch_size=256,
-        examples=1024,
-        epochs=1,
-        replicas=(1, 32),
-        vmap_widths=((2,), (8, 32)),
-    ),
-]
