@@ -20,7 +20,7 @@ from jaxaudit.game.runs import Run
 from jaxaudit.report import Report, present
 from jaxaudit.store import Evidence, Folder, Shard, hosts, manifest
 from jaxaudit.store.manifest import PoolsManifest, Stored
-from jaxaudit.store.places import Place, locate
+from jaxaudit.store.places import Where, locate
 
 _COMPARED = 32  # Stored secrets. Enough even where a secret is one coin.
 
@@ -51,7 +51,7 @@ class Workspace:
         self.missing[method].difference_update(evidence.names())
 
     def flush(self) -> None:
-        """Waits until all evidence so far is on disk, and raises what kept it from that."""
+        """Waits until all evidence so far is stored, and raises what kept it from that."""
         if self._writing:
             self._writing.result()
 
@@ -80,7 +80,7 @@ class Experiment(NamedTuple):
 
 def execute(
     experiment: Experiment,
-    out: Place,
+    out: Where,
     *,
     shard: Shard | None = None,
     progress: bool = False,
@@ -104,7 +104,7 @@ def execute(
 
 @contextlib.contextmanager
 def completed(
-    experiment: Experiment, out: Place, *, shard: Shard | None = None, progress: bool = False
+    experiment: Experiment, out: Where, *, shard: Shard | None = None, progress: bool = False
 ) -> Iterator[Folder[Any]]:
     """Opens `out` to write, and holds it after the experiment's runs have been stored."""
     own, config = hosts.own_shard(shard) if shard else Shard(), experiment.config
@@ -130,8 +130,9 @@ def completed(
         undo.pop_all()
 
 
-def execute_pools(pools: PoolsManifest, out: Place, audit: Callable[[str], Report]) -> Report:
+def execute_pools(pools: PoolsManifest, where: Where, audit: Callable[[str], Report]) -> Report:
     """Calls `audit` for each pool, which uses the folder of its name, and reports the worst."""
+    out = locate(where)
     for path in (out, *(out / pool for pool in pools.pools)):
         Folder.check_writable(path)
     if Folder.exists(out) and (stored := manifest.read(out, PoolsManifest).pools) != pools.pools:
@@ -157,7 +158,7 @@ def load_report(
     """Works out the report of a stored audit again, without its data or its code.
 
     Args:
-        folder: the folder of an audit of any kind. Nothing is written to it.
+        folder: the folder or bucket URL of an audit of any kind. Nothing is written to it.
         claim: an ε to give a verdict on, in place of the stored claim.
         delta: the δ of the bounds and of the claim, in place of the stored one.
 

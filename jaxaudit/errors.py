@@ -80,14 +80,20 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"{name} is {value!r}; choose from {', '.join(choices)}")
 
 
+def url_scheme(path: str | os.PathLike[str]) -> str | None:
+    """The scheme of a URL, such as "s3", or None for a local path."""
+    # A cloud library's path may download itself in __fspath__, and shows its URL as text.
+    url = _URL.match(str(path)) or _URL.match(os.fspath(path))
+    return url[1] if url else None
+
+
 def local_path(path: str | os.PathLike[str]) -> Path:
     """The path that a user gave, with `~` expanded. A URL is refused."""
-    # A cloud library's path may download itself in __fspath__, and shows its URL as text.
-    if url := _URL.match(str(path)) or _URL.match(os.fspath(path)):
+    if scheme := url_scheme(path):
         # The rest of a URL may hold a password or a token.
         raise InputError(
-            f"{url[1]}://… is a URL, and jaxaudit reads and writes only local paths; "
-            "mount the storage, or copy the files to or from it"
+            f"{scheme}://… is a URL, and only audit folders and reports may be in a bucket; "
+            "give a local path, and copy the files or mount the storage"
         )
     try:
         return Path(path).expanduser()

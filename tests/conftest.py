@@ -10,7 +10,7 @@ import pytest
 from jaxaudit import cli
 from jaxaudit.engine import Program, program
 from jaxaudit.report import figures
-from tests import tiny
+from tests import buckets, tiny
 
 # The tests count on eight devices, and on a CPU's rounding, even where there is an accelerator.
 jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
@@ -28,6 +28,7 @@ def pytest_configure(config):
             flags += " --xla_cpu_use_fusion_emitters=false"
         os.environ.setdefault("XLA_FLAGS", flags)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # Each worker has a core.
+    buckets.stay_on_loopback()
 
 
 def _no_figures(plots):
@@ -119,3 +120,20 @@ def jaxaudit(monkeypatch, capfd, tmp_path):
         return cli.main(), *capfd.readouterr()
 
     return call
+
+
+@pytest.fixture(scope="session")
+def minio(tmp_path_factory):
+    server = buckets.Minio(tmp_path_factory.mktemp("minio"))
+    try:
+        server.start()
+        yield server
+    finally:
+        server.stop()
+
+
+@pytest.fixture
+def bucket(minio, monkeypatch):
+    """The URL of an empty folder on a real S3 server."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", minio.endpoint)
+    return minio.new_folder()

@@ -4,7 +4,7 @@ import math
 import zipfile
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -28,14 +28,14 @@ class Header(NamedTuple):
 
 
 def read(
-    path: Path,
+    path: Path | IO[bytes],
     names: Collection[str] | None = None,
     check: Callable[[Mapping[str, Header]], None] = lambda headers: None,
 ) -> dict[str, np.ndarray]:
     """Returns a file's arrays by name, with their checksums verified.
 
     Args:
-        path: the .npz file.
+        path: the .npz file, by name or open.
         names: the arrays to read, where present. By default all.
         check: sees every header before any array is read, and may raise an `InputError`.
     """

@@ -92,7 +92,7 @@ def audit_program(
         left = sorted(set().union(*workspace.missing.values()))
         workspace.progress.say(f"{len(left):,} of {runs.total:,} runs are still to be made")
         workspace.progress.start(len(left))
-        with programs.recording():
+        with programs.recording(workspace.folder):
             for run, (signs, assignment) in zip(left, assign(game, runs, left), strict=True):
                 for name in [name for name in methods if run in workspace.missing[name]]:
                     began = time.perf_counter()

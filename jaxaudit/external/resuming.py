@@ -14,6 +14,7 @@ import importlib.util
 import inspect
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -25,8 +26,9 @@ import pydantic
 from jaxaudit.engine.fingerprints import file_digest, fingerprint, is_installed
 from jaxaudit.errors import InputError
 from jaxaudit.game.runs import Run
-from jaxaudit.store import Folder, files
+from jaxaudit.store import Folder, files, leases
 from jaxaudit.store.manifest import Entry, Identity
+from jaxaudit.store.places import Local, Place
 
 NAME = "code.json"
 _SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/usr/share/", "/usr/lib/")
@@ -133,7 +135,8 @@ class _Probe:
 @functools.cache  # Python cannot remove a hook, so there is one, which idles between runs.
 def _install_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if activity := _Activity.current:
+        activity = _Activity.current
+        if activity and not isinstance(threading.current_thread(), leases.Lease):
             activity.note(event, arguments)
 
     sys.addaudithook(hook)
@@ -142,7 +145,7 @@ def _install_hook() -> None:
 class Programs:
     """The functions of one call of `audit_program`, and what is on record about them."""
 
-    def __init__(self, functions: Mapping[str, Callable[[Any], Any]], out: Path):
+    def __init__(self, functions: Mapping[str, Callable[[Any], Any]], out: Place):
         for name, function in functions.items():
             if not callable(function):
                 raise InputError(
@@ -155,6 +158,7 @@ class Programs:
         self._unchecked = {name: found.paths for name, found in self._found.items()}
         self._records = {name: _Record(codes=[]) for name in functions}
         self._began, self._start, self._activity = time.time(), os.getcwd(), _Activity()
+        self._outputs = [Path(self._start, out)] if isinstance(out, Local) else []
         self._digest = functools.cache(file_digest)
         self._examined: dict[str, set[str]] = {name: set() for name in functions}
         self._examined_sought: dict[str, set[str]] = {name: set() for name in functions}
@@ -193,8 +197,9 @@ class Programs:
         return entries
 
     @contextlib.contextmanager
-    def recording(self) -> Iterator[None]:
+    def recording(self, folder: Folder[Any]) -> Iterator[None]:
         """Records the functions as they are before the runs, and as the runs leave them."""
+        self._out = folder.path  # The same place, which takes no write once its lock is lost.
         for name, found in self._found.items():
             self._add_code(name, found.digest, found.lasting)
             self._records[name].temporary = sorted(self._temporary)
@@ -319,7 +324,7 @@ class Programs:
             or is_installed(path)
             or path.startswith(_SYSTEM)
             or path in self._activity.written
-            or Path(path).is_relative_to(Path(self._start, self._out))
+            or any(Path(path).is_relative_to(out) for out in self._outputs)
         )
 
     def _is_input(self, path: str) -> bool:
@@ -327,7 +332,7 @@ class Programs:
         return (
             self._is_users(path)
             and path not in self._covered
-            and not Path(self._start, self._out).is_relative_to(path)
+            and not any(out.is_relative_to(path) for out in self._outputs)
             and (os.path.isfile(path) or os.path.isdir(path))
             and os.stat(path).st_ctime < self._began
         )
@@ -346,10 +351,9 @@ class Programs:
         return _HOME + path.removeprefix(home) if _is_within(path, [home]) else path
 
     def _stored(self) -> dict[str, _Record]:
+        text = (self._out / NAME).read()
         try:
-            return _RECORDS.validate_json((self._out / NAME).read_bytes())
-        except FileNotFoundError:
-            return {}
+            return {} if text is None else _RECORDS.validate_json(text)
         except ValueError as error:
             raise InputError(
                 f"{self._out / NAME} is damaged or not an audit's; move it out of the folder"
@@ -358,7 +362,7 @@ class Programs:
     def _save(self) -> None:
         stored = self._stored()
         if stored | self._records != stored:
-            files.write_json(self._out / NAME, _RECORDS.dump_python(stored | self._records))
+            (self._out / NAME).write(files.as_json(_RECORDS.dump_python(stored | self._records)))
 
 
 def _home(function: Any) -> str:

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
-from pathlib import Path
 
 import numpy as np
 
 from jaxaudit.data import npz
 from jaxaudit.errors import InputError
 from jaxaudit.game.runs import Run
-from jaxaudit.store import files
+from jaxaudit.store.places import Place
 
 PARTS = ("retain", "forget", "test")  # Where utility is measured.
+FILES = "[!.]*.npz"
 
 
 @dataclass(frozen=True)
@@ -33,16 +33,16 @@ class Evidence:
 _FIELDS = [field.name for field in fields(Evidence)]
 
 
-def write(directory: Path, owner: str, evidence: Evidence) -> None:
-    with files.atomic(directory / f"{evidence.names()[0]}.npz") as file:
+def write(directory: Place, owner: str, evidence: Evidence) -> None:
+    with (directory / f"{evidence.names()[0]}.npz").writing() as file:
         np.savez(file, allow_pickle=False, owner=owner, **vars(evidence))
 
 
-def read_all(directory: Path, owner: str) -> Iterator[Evidence]:
+def read_all(directory: Place, owner: str) -> Iterator[Evidence]:
     """Every chunk, checked against its checksums and against the method that should own it."""
-    for path in sorted(directory.glob("[!.]*.npz")):
+    for path in directory.gather(FILES):
         try:
-            arrays = npz.read(path)
+            arrays = path.arrays()
             if absent := {"owner", *_FIELDS} - arrays.keys():
                 raise npz.Unreadable(f"it has no {min(absent)}")
             if arrays["owner"].tolist() != owner:

@@ -33,7 +33,7 @@ def read_plain(path: Path) -> bytes | None:
     return None
 
 
-def in_the_way(path: Path) -> InputError:
+def in_the_way(path: os.PathLike[str]) -> InputError:
     return InputError(
         f"{path} would be replaced, but jaxaudit did not write it or it has been edited; "
         "move that file away or use another folder"
@@ -72,9 +72,9 @@ def remove_folder(path: Path) -> None:
     _remove(scratch)
 
 
-def remove_scratch(directory: Path) -> None:
-    """Removes what killed writers left in `directory`. No live writer may be using it."""
-    for path in directory.glob(_SCRATCH):
+def remove_scratch(directory: Path, folders: str) -> None:
+    """Removes what killed writers left in the `folders` that match. No live one may use them."""
+    for path in [*directory.glob(f"{folders}/{_SCRATCH}")]:
         _remove(path)
 
 
@@ -89,10 +89,6 @@ def replace_all(directory: Path, contents: Mapping[str, bytes]) -> None:
         for name, content in contents.items():
             with _synced(renames.enter_context(replacing(directory / name))) as file:
                 file.write(content)
-
-
-def write_json(path: Path, value: Any) -> None:
-    replace_all(path.parent, {path.name: as_json(value)})
 
 
 def as_json(value: Any) -> bytes:

@@ -1,13 +1,11 @@
-"""One audit on disk."""
+"""One audit in its folder."""
 
 import contextlib
 import functools
 import itertools
-import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, Generic
 
 import numpy as np
@@ -15,16 +13,18 @@ from typing_extensions import TypeVar
 
 from jaxaudit.data import npz
 from jaxaudit.digests import json_digest
-from jaxaudit.errors import InputError
+from jaxaudit.errors import AuditError, InputError
 from jaxaudit.game.runs import Run
 from jaxaudit.store import chunks, files, locks, manifest, outputs, resuming, snapshots
 from jaxaudit.store.chunks import Evidence
 from jaxaudit.store.locks import Shard
 from jaxaudit.store.looks import unread
 from jaxaudit.store.manifest import Manifest, Stored
+from jaxaudit.store.places import Place, Where, locate
 from jaxaudit.store.snapshots import CHECKPOINTS, TRAINED
 
 _MANIFEST, _SPLIT, _SCORES, _GUESSES = manifest.NAME, "split.npz", "scores", "guesses"
+_LOCKS = "locks"
 _REPORTS = ("report.json", "report.html", "report.csv", "figures")
 
 
@@ -33,56 +33,62 @@ Own = TypeVar("Own", bound=Stored, default=Manifest)
 
 @dataclass(frozen=True)
 class Folder(Generic[Own]):
-    path: Path
+    path: Place
     manifest: Own
 
     @staticmethod
-    def open(path: Path, kind: Any = Manifest) -> "Folder[Any]":
+    def open(where: Where, kind: Any = Manifest) -> "Folder[Any]":
         """Opens an audit to read. Nothing is written, so the folder may be read-only."""
+        path = locate(where)
         return Folder(path, manifest.read(path, kind))
 
     @classmethod
     @contextlib.contextmanager
     def writing(
-        cls, path: Path, request: Own, split: dict[str, np.ndarray], shard: Shard
+        cls, where: Where, request: Own, split: dict[str, np.ndarray], shard: Shard
     ) -> Iterator["Folder[Own]"]:
         """Starts the audit `request`, or goes on with it, as the only writer of `shard`."""
-        cls.check_writable(path)
+        cls.check_writable(path := locate(where))
+        # Both may take a while, so they come before the lock that all shards need.
+        locks.outlast_killed(path / _LOCKS, shard)
+        (path / _SCORES).gather(f"*/{chunks.FILES}")
         with contextlib.ExitStack() as held:
-            with _manifest_lock(path):
-                held.callback(locks.claim(path / "locks", shard).release)
-                folder = cls(path, _updated(path, request, _is_alone(path, shard)))
+            with _editing(path) as (locked, write_manifest):
+                claim = locks.claim(path / _LOCKS, shard)
+                held.callback(claim.release)
+                updated = _updated(path, request, locks.is_alone(path / _LOCKS, shard))
+                folder = cls(path.guarded(claim.confirm), updated)
                 # Damage is better found before hours of training, and before anything changes.
                 for method in folder.manifest.methods:
                     folder.stored_runs(method)
-                folder._tidy(shard)  # Before any write, as leftovers may have filled the disk.
-                folder._write_manifest(folder.manifest)
-                _write_split(path / _SPLIT, split)
+                folder._tidy(locked, shard)  # Before any write, as leftovers may fill the disk.
+                write_manifest(folder.manifest)
+                _write_split(locked / _SPLIT, split)
             yield folder
-            with _manifest_lock(path):
-                folder._tidy(shard)
+            with _locked(folder.path) as locked:
+                folder._tidy(locked, shard)
                 held.close()  # Within the lock, so that one of two that end together is the last.
 
     @staticmethod
-    def exists(path: Path) -> bool:
-        return os.path.lexists(path / _MANIFEST)
+    def exists(path: Place) -> bool:
+        return (path / _MANIFEST).exists()
 
     @staticmethod
-    def check_writable(path: Path) -> None:
+    def check_writable(path: Place) -> None:
         """Refuses a folder in which an audit would replace a file of the user's."""
-        files.check_place(path)
+        path.check_folder()
         for name in (_SPLIT, _SCORES, *_REPORTS):
             # In this order, as another shard may be starting, and it writes the manifest first.
-            if os.path.lexists(path / name) and not Folder.exists(path):
+            if (path / name).exists() and not Folder.exists(path):
                 raise InputError(
                     f"{path} has {name} but no {_MANIFEST}; "
                     "use another folder, or if this was an audit's, restore its manifest"
                 )
         for name in (_MANIFEST, _SPLIT):
-            if os.path.lexists(path / name) and not files.is_plain(path / name):
+            if (path / name).exists() and not (path / name).is_plain():
                 raise files.in_the_way(path / name)
         for name in (_SCORES, _GUESSES, CHECKPOINTS, TRAINED):
-            files.check_place(path / name)
+            (path / name).check_folder()
         outputs.check(path, "report", outputs.REPORT_FILES)
 
     def changed(self, **changes: Any) -> "Folder[Own]":
@@ -93,7 +99,7 @@ class Folder(Generic[Own]):
     def pool(self) -> np.ndarray:
         """The ids [m, batch size] of the examples in each forget batch."""
         try:
-            split = npz.read(self.path / _SPLIT, ("ids", "pool"))
+            split = (self.path / _SPLIT).arrays(("ids", "pool"))
             return split["ids" if "ids" in split else "pool"]
         except (npz.Unreadable, KeyError) as error:
             raise InputError(
@@ -106,7 +112,7 @@ class Folder(Generic[Own]):
         return json_digest(self.manifest.identity.model_dump())
 
     def was_claimed(self, shard: Shard) -> bool:
-        return locks.path_of(self.path / "locks", shard).exists()
+        return locks.was_claimed(self.path / _LOCKS, shard)
 
     def stored_runs(self, method: str) -> set[Run]:
         return {run for chunk in chunks.read_all(*self._place(method)) for run in chunk.names()}
@@ -132,10 +138,10 @@ class Folder(Generic[Own]):
         path = self.path / _GUESSES / f"{json_digest(self.fingerprint, name)}.npz"
         found = attack() if attack else None
         if found and not path.exists():
-            with files.atomic(path) as file:
+            with path.writing() as file:
                 np.savez(file, allow_pickle=False, **found)
         try:
-            kept = npz.read(path)
+            kept = path.arrays()
         except npz.Unreadable as error:
             raise InputError(
                 f"{path} should hold what your own attack found ({error}); "
@@ -150,55 +156,61 @@ class Folder(Generic[Own]):
 
     def take_back_attack(self: "Folder[Manifest]") -> None:
         """Returns to the previous attack, if this one is all that changed and it showed nothing."""
-        with _manifest_lock(self.path):
-            current = Folder.open(self.path).manifest
+        with _editing(self.path) as (_, write_manifest):
+            current = self._current()
             *earlier, last = current.looks
             if earlier and not last.seen:
                 restored = current.changed(looks=earlier, attack=earlier[-1].setting.attack)
                 if not unread(earlier, restored.setting, restored.wanted):
-                    self._write_manifest(restored)
+                    write_manifest(restored)
 
     def record_reading(self: "Folder[Manifest]", is_broken: bool) -> None:
         """Records that results were shown, so that their share of the error rate stays spent."""
-        with _manifest_lock(self.path):
-            current = Folder.open(self.path).manifest
+        with _editing(self.path) as (_, write_manifest):
+            current = self._current()
             looks = [replace(look, seen=True) for look in current.looks]
             outcome = {
                 "stopped_at": self.manifest.stopped_at,
                 "broken": current.broken or is_broken,
             }
-            self._write_manifest(current.changed(looks=looks, **outcome))
+            write_manifest(current.changed(looks=looks, **outcome))
 
     def write_report(self, contents: Mapping[str, bytes | None]) -> None:
-        with _manifest_lock(self.path):
-            outputs.save(self.path, "report", contents)
+        with _locked(self.path) as locked:
+            outputs.save(locked, "report", contents)
 
-    def _tidy(self, shard: Shard) -> None:
+    def _current(self: "Folder[Manifest]") -> Manifest:
+        """The stored manifest, which must still pay for this command's looks.
+
+        A write that was delayed until after its lease had expired could have taken one back.
+        """
+        current = Folder.open(self.path).manifest
+        own, stored = (
+            [replace(look, seen=True) for look in each.looks] for each in (self.manifest, current)
+        )
+        if stored[: len(own)] != own:
+            raise AuditError(
+                f"another process replaced {self.path / _MANIFEST} during this audit; "
+                "the same command goes on from what is stored"
+            )
+        return current
+
+    def _tidy(self, locked: Place, shard: Shard) -> None:
         """Removes what killed writers left, if `shard` is the only live one.
 
-        The caller holds the manifest's lock, which keeps other writers from starting.
+        `locked` is the folder under the manifest's lock, which keeps other writers from starting.
         """
-        if not _is_alone(self.path, shard):
-            return
-        homes = (self.path.glob(f"{name}/*") for name in (_SCORES, CHECKPOINTS, TRAINED))
-        for directory in itertools.chain(
-            [self.path, self.path / "figures", self.path / _GUESSES], *homes
-        ):
-            files.remove_scratch(directory)
-        if (checkpoints := snapshots.list_checkpoints(self.path)) and self._is_complete():
-            for checkpoint in checkpoints:
-                files.remove_folder(checkpoint)
-        snapshots.remove_empty_homes(self.path)
+        if locks.is_alone(self.path / _LOCKS, shard):
+            homes = (f"{name}/*" for name in (_SCORES, CHECKPOINTS, TRAINED))
+            locked.remove_scratch(".", "figures", _GUESSES, *homes)
+            snapshots.tidy(locked, self._is_complete)
 
     def _is_complete(self) -> bool:
         return all(
             {*self.manifest.runs_of(m)} <= self.stored_runs(m) for m in self.manifest.methods
         )
 
-    def _write_manifest(self, contents: Stored) -> None:
-        manifest.write(self.path, contents)
-
-    def _place(self, method: str) -> tuple[Path, str]:
+    def _place(self, method: str) -> tuple[Place, str]:
         """The directory of a method's chunks, and the mark that each must bear."""
         # A name is the user's text. The hash keeps apart names that a file system would confuse.
         name = f"{re.sub(r'[^A-Za-z0-9]+', '_', method)[:40]}-{json_digest(method)[:8]}"
@@ -206,24 +218,31 @@ class Folder(Generic[Own]):
         return self.path / _SCORES / name, owner
 
 
-def _manifest_lock(path: Path) -> contextlib.AbstractContextManager[None]:
-    return locks.waiting_for(path / "locks" / "manifest.lock")
+@contextlib.contextmanager
+def _locked(path: Place) -> Iterator[Place]:
+    """Holds the manifest's lock. Yields `path`, which refuses changes if that lock is lost."""
+    with locks.waiting_for(replace(path, guards=()) / _LOCKS / locks.MANIFEST) as confirm:
+        yield path.guarded(confirm)
 
 
-def _write_split(path: Path, split: Mapping[str, Any]) -> None:
+@contextlib.contextmanager
+def _editing(path: Place) -> Iterator[tuple[Place, Callable[[Stored], None]]]:
+    """Like `_locked`, and yields a function that replaces the manifest if nobody else has."""
+    with _locked(path) as locked:
+        before = (path / _MANIFEST).read()
+        yield locked, lambda new: (locked / _MANIFEST).swap(before, manifest.encode(new))
+
+
+def _write_split(path: Place, split: Mapping[str, Any]) -> None:
     """Unless it is there and sound. It follows from the identity, so a damaged one is no loss."""
     with contextlib.suppress(npz.Unreadable):
-        npz.read(path)
+        path.arrays()
         return
-    with files.atomic(path) as file:
+    with path.writing() as file:
         np.savez(file, allow_pickle=False, **split)
 
 
-def _is_alone(path: Path, shard: Shard) -> bool:
-    return not locks.held(path / "locks") - {locks.path_of(path / "locks", shard)}
-
-
-def _updated(path: Path, request: Own, is_alone: bool) -> Own:
+def _updated(path: Place, request: Own, is_alone: bool) -> Own:
     if Folder.exists(path):
         stored = Folder.open(path, type(request))
         # Another live writer may yet show what it has asked for.

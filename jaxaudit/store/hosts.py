@@ -35,5 +35,5 @@ def check_shared(folder: Folder[Any], shard: Shard) -> None:
     if not all(folder.was_claimed(shard.divided(Shard(host, count))) for host in range(count)):
         raise InputError(
             f"the other hosts do not write to the same {folder.path}; "
-            "give a folder on a file system that they share"
+            "give a bucket, or a folder on a file system that they share"
         )

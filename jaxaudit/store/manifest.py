@@ -5,7 +5,6 @@ import json
 import platform
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, Literal, Self, TypeVar, get_args
 
 import pydantic
@@ -19,6 +18,7 @@ from jaxaudit.game.claims import Claim
 from jaxaudit.game.runs import Run, Runs, Setting
 from jaxaudit.store import files, migrations
 from jaxaudit.store.looks import Look, unread
+from jaxaudit.store.places import Place, Where, locate
 from jaxaudit.store.utility import Utility
 
 FORMAT = 2
@@ -216,17 +216,22 @@ class PoolsManifest(pydantic.BaseModel, frozen=True, extra="forbid"):
 Kind = TypeVar("Kind", bound=pydantic.BaseModel)
 
 
-def write(folder: Path, manifest: pydantic.BaseModel) -> None:
+def encode(manifest: pydantic.BaseModel) -> bytes:
     """With a checksum, since one flipped bit in the confidence would change every bound."""
     contents = manifest.model_dump()
-    files.write_json(folder / NAME, contents | {"checksum": json_digest(contents)})
+    return files.as_json(contents | {"checksum": json_digest(contents)})
 
 
-def protocol_of(folder: Path) -> str:
+def write(folder: Where, manifest: pydantic.BaseModel) -> None:
+    """Overwrites whatever is there. A manifest that has looks is changed through `Folder`."""
+    (locate(folder) / NAME).write(encode(manifest))
+
+
+def protocol_of(folder: Place) -> str:
     return _contents(folder)["protocol"]
 
 
-def read(folder: Path, kind: type[Kind]) -> Kind:
+def read(folder: Place, kind: type[Kind]) -> Kind:
     contents = _contents(folder)
     if (protocol := contents["protocol"]) not in get_args(kind.model_fields["protocol"].annotation):
         inside = ", such as that of one pool inside it" * any(folder.glob(f"*/{NAME}"))
@@ -240,21 +245,21 @@ def read(folder: Path, kind: type[Kind]) -> Kind:
         raise _damaged(folder / NAME, error) from error
 
 
-def _contents(folder: Path) -> dict[str, Any]:
+def _contents(folder: Place) -> dict[str, Any]:
     """The manifest in the present format, once its checksum has been verified."""
     path = folder / NAME
+    if (text := path.read()) is None:
+        raise InputError(
+            f"{folder} has no {NAME}; give a folder that an audit wrote, or finish that audit"
+        )
     try:
-        stored = json.loads(path.read_bytes())
+        stored = json.loads(text)
         if stored["format"] == 1 and "checksum" not in stored:
             return migrations.from_format_1(stored)
         if stored["format"] <= FORMAT:
             if stored.pop("checksum") != json_digest(stored):
                 raise ValueError("it does not match its checksum")
             return stored
-    except (FileNotFoundError, NotADirectoryError) as error:
-        raise InputError(
-            f"{folder} has no {NAME}; give a folder that an audit wrote, or finish that audit"
-        ) from error
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise _damaged(path, error) from error
     raise InputError(
@@ -262,7 +267,7 @@ def _contents(folder: Path) -> dict[str, Any]:
     )
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
+def _damaged(path: Place, error: Exception) -> InputError:
     return InputError(
         f"{path} is damaged or not an audit's ({first_line(error)}); "
         "restore it from a copy or use another folder"

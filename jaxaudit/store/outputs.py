@@ -4,14 +4,12 @@ Beside the files of a report lies a record of their checksums, such as report.sh
 ours while it has a recorded checksum, so one that the user has edited is the user's.
 """
 
-import os
 import re
 from collections.abc import Collection, Mapping
-from pathlib import Path
 
 from jaxaudit.digests import digest
 from jaxaudit.store import files, unrecorded
-from jaxaudit.store.places import locate
+from jaxaudit.store.places import Place, Where, locate
 
 _FIGURES = "epsilon utility overlaps roc delta steps sweep tradeoff designs"
 # All that an audit's report may write, for a check before it is known which figures apply.
@@ -29,7 +27,7 @@ _LINE = re.compile(rb"(?m)^([0-9a-f]{64})  ((?:\w[\w.-]*/)*\w[\w.-]*)$")
 _Entries = set[tuple[str, str]]  # Names and checksums.
 
 
-def save(folder: str | os.PathLike[str], kind: str, contents: Mapping[str, bytes | None]) -> None:
+def save(folder: Where, kind: str, contents: Mapping[str, bytes | None]) -> None:
     """Writes `contents` in place of the earlier files of this `kind`, "report" or "power".
 
     A file whose content is None is not written. If any file of the user's is in the way, this
@@ -40,38 +38,38 @@ def save(folder: str | os.PathLike[str], kind: str, contents: Mapping[str, bytes
     new = {(name, _checksum(content)) for name, content in wanted.items()}
     old = check(directory, kind, wanted, harmless=new)
     # The record is renamed first and lists both versions, so a kill leaves no file unlisted.
-    files.replace_all(directory, wanted | {_record_name(kind): _as_record(old | new)})
+    directory.write_all(wanted | {_record_name(kind): _as_record(old | new)})
     for name in {name for name, _ in old} - wanted.keys():
-        (directory / name).unlink(missing_ok=True)
+        (directory / name).remove()
     if old - new:
-        files.replace_all(directory, {_record_name(kind): _as_record(new)})
+        directory.write_all({_record_name(kind): _as_record(new)})
 
 
 def check(
-    directory: Path, kind: str, names: Collection[str], harmless: Collection[tuple[str, str]] = ()
+    directory: Place, kind: str, names: Collection[str], harmless: Collection[tuple[str, str]] = ()
 ) -> _Entries:
     """Refuses if one of `names` is a file of the user's. Returns the files there that are ours."""
-    for parent in sorted({(directory / name).parent for name in names}):
-        files.check_place(parent)
+    for parent in sorted({(directory / name).parent for name in names}, key=str):
+        parent.check_folder()
     recorded = _recorded(directory, kind)
     found = {
-        (name, _checksum(files.read_plain(directory / name)))
+        (name, _checksum((directory / name).read_plain()))
         for name in {*names, *(name for name, _ in recorded)}
-        if os.path.lexists(directory / name)
+        if (directory / name).exists()
     }
     recorded |= _recorded(directory, kind)  # Another shard may have saved in the meantime.
     for name, _ in sorted(found - recorded - set(harmless)):
-        if name in names and os.path.lexists(directory / name):
+        if name in names and (directory / name).exists():
             raise files.in_the_way(directory / name)
     return found & recorded
 
 
-def _recorded(directory: Path, kind: str) -> _Entries:
+def _recorded(directory: Place, kind: str) -> _Entries:
     path = directory / _record_name(kind)
-    if not os.path.lexists(path):
+    if not path.exists():
         return {(name, _checksum(data)) for name, data in unrecorded.find(directory, kind).items()}
     # Git may have given it the line ends of Windows.
-    record = (files.read_plain(path) or b"").replace(b"\r\n", b"\n")
+    record = (path.read_plain() or b"").replace(b"\r\n", b"\n")
     if not record.startswith(_HEADING):
         raise files.in_the_way(path)
     return {(name.decode(), checksum.decode()) for checksum, name in _LINE.findall(record)}

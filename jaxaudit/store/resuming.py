@@ -1,15 +1,15 @@
 """Decides whether a new command may go on with a stored audit."""
 
-from pathlib import Path
 from typing import Any, TypeVar
 
 from jaxaudit.errors import InputError
 from jaxaudit.store.manifest import Code, Settings, Stored
+from jaxaudit.store.places import Place
 
 Own = TypeVar("Own", bound=Stored)
 
 
-def merge(stored: Own, request: Own, where: Path) -> Own:
+def merge(stored: Own, request: Own, where: Place) -> Own:
     """The manifest after `request`, which may add runs and methods and change nothing stored."""
     request = _recognised(stored, request)
     changes = _differences(stored.identity.model_dump(), request.identity.model_dump())

@@ -1,16 +1,14 @@
-"""Replicas' weights on disk: checkpoints, and trained replicas that are kept.
+"""Replicas' stored weights: checkpoints, and trained replicas that are kept.
 
 Not through Orbax, whose handlers assume that all hosts save one model together. Under
 `jax.distributed` they refuse a host's own JAX arrays, and write NumPy arrays on process 0 alone.
 Here each host saves different replicas at its own pace.
 """
 
-import contextlib
 import json
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,17 +18,18 @@ from jaxaudit.digests import json_digest
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.game.runs import Run
 from jaxaudit.store import files
+from jaxaudit.store.places import Place, Where, locate
 
 CHECKPOINTS, TRAINED = "checkpoints", "trained"
 _INDEX, _ARRAYS = "index.json", "arrays/arrays.npz"
 _FINGERPRINT = "[0-9a-f]" * 16
 # Names are matched in full, as a user's folders may lie beside ours.
-_HOMES, _INDEXES = f"{CHECKPOINTS}/{_FINGERPRINT}", f"[!.]*-{_FINGERPRINT}/{_INDEX}"
+_SAVED = f"[!.]*-{_FINGERPRINT}"
 
 
 @dataclass(frozen=True)
 class _Saved:
-    path: Path
+    path: Place
     done: int
     runs: tuple[Run, ...]
     checksum: int
@@ -40,14 +39,15 @@ class _Saved:
 class Snapshots:
     """The saved states of one computation, found by run so that chunks may change between jobs."""
 
-    def __init__(self, folder: Path, key: str):
+    def __init__(self, folder: Where, key: str):
+        folder = locate(folder)
         self._homes = {False: folder / CHECKPOINTS / key, True: folder / TRAINED / key}
         self._checkpoints: list[_Saved] = []
         self._best: dict[Run, _Saved] = {}
         for kept, home in self._homes.items():
-            for index in sorted(home.glob(_INDEXES)):
-                with contextlib.suppress(FileNotFoundError):  # Another shard has just removed it.
-                    self._add(_read_index(index, kept))
+            for index in home.gather(f"{_SAVED}/{_INDEX}"):
+                if (text := index.read()) is not None:  # Else another shard has just removed it.
+                    self._add(_parse_index(index.parent, text, kept))
 
     def position(self, run: Run) -> int | None:
         """The iterations of `run` that are saved, if any."""
@@ -74,12 +74,11 @@ class Snapshots:
         saved = _Saved(path, done, tuple(runs), _checksum(arrays), keep)
         # The .npy format would forget a type such as bfloat16.
         types = [array.dtype.name for array in arrays]
-        with files.replacing(path) as scratch:
-            with files.atomic(scratch / _ARRAYS) as file:
+        with path.replacing_folder() as new:
+            with (new / _ARRAYS).writing() as file:
                 np.savez(file, *arrays, allow_pickle=False, types=types)
             index = {"done": done, "runs": runs, "crc32": saved.checksum}
-            files.write_json(scratch / _INDEX, index)
-            files.remove_folder(path)
+            (new / _INDEX).write(files.as_json(index))
         self._add(saved)
         self.discard(())
 
@@ -91,7 +90,7 @@ class Snapshots:
             if all(self._best.get(run) is not saved for run in saved.runs):
                 self._checkpoints.remove(saved)
                 if not _has_other_files(saved.path):
-                    files.remove_folder(saved.path)
+                    saved.path.remove_folder()
 
     def _add(self, saved: _Saved) -> None:
         if not saved.kept:
@@ -102,24 +101,30 @@ class Snapshots:
                 self._best[run] = saved
 
 
-def list_checkpoints(folder: Path) -> list[Path]:
-    """Those of every computation that can be removed without a file of the user's."""
-    found = (index.parent for index in folder.glob(f"{_HOMES}/{_INDEXES}"))
-    return [path for path in found if not _has_other_files(path)]
+def tidy(folder: Place, is_complete: Callable[[], bool]) -> None:
+    """Removes half-written states, and all checkpoints of a complete audit.
+
+    No other live writer may be using `folder`.
+    """
+    checkpoints = _having(folder / CHECKPOINTS, _INDEX)
+    spent = checkpoints if checkpoints and is_complete() else set()
+    for home in (folder / CHECKPOINTS, folder / TRAINED):
+        # In a bucket, a kill may fall between the arrays and their index.
+        spent |= _having(home, _ARRAYS) - _having(home, _INDEX)
+    for path in spent:
+        if not _has_other_files(path):
+            path.remove_folder()
+    folder.remove_empty(f"{CHECKPOINTS}/{_FINGERPRINT}", CHECKPOINTS)
 
 
-def remove_empty_homes(folder: Path) -> None:
-    """No live writer may be using `folder`."""
-    for home in [*folder.glob(_HOMES), folder / CHECKPOINTS]:
-        with contextlib.suppress(OSError):
-            home.rmdir()
+def _having(home: Place, name: str) -> set[Place]:
+    """The folders of the saved states, of every computation, that have the file `name`."""
+    found = home.glob(f"{_FINGERPRINT}/{_SAVED}/{name}")
+    return {file.parent.parent if "/" in name else file.parent for file in found}
 
 
-def _has_other_files(path: Path) -> bool:
-    ours = {path / _INDEX, path / _ARRAYS, (path / _ARRAYS).parent}
-    with contextlib.suppress(FileNotFoundError):  # Another shard has just removed it.
-        return path.is_symlink() or any(p not in ours or p.is_symlink() for p in path.rglob("*"))
-    return False
+def _has_other_files(path: Place) -> bool:
+    return not path.has_only((_INDEX, _ARRAYS))
 
 
 def _name(runs: Sequence[Run], done: int) -> str:
@@ -133,23 +138,23 @@ def _checksum(arrays: Sequence[np.ndarray]) -> int:
     return checksum
 
 
-def _read_index(index: Path, kept: bool) -> _Saved:
+def _parse_index(path: Place, text: bytes, kept: bool) -> _Saved:
     try:
-        entry = json.loads(index.read_bytes())
+        entry = json.loads(text)
         runs = tuple(Run(*run) for run in entry["runs"])
         # The name is their checksum. A wrong position would skip or repeat steps unnoticed.
-        if _name(runs, entry["done"]) != index.parent.name:
+        if _name(runs, entry["done"]) != path.name:
             raise ValueError("its index names other runs or another step")
-        return _Saved(index.parent, entry["done"], runs, entry["crc32"], kept)
+        return _Saved(path, entry["done"], runs, entry["crc32"], kept)
     except (ValueError, LookupError, TypeError) as error:
-        raise _damaged(index.parent, error) from error
+        raise _damaged(path, error) from error
 
 
 def _restore(saved: _Saved) -> list[np.ndarray]:
     import jax.numpy as jnp
 
     try:
-        stored = npz.read(saved.path / _ARRAYS)
+        stored = (saved.path / _ARRAYS).arrays()
         arrays = [stored[f"arr_{i}"].view(jnp.dtype(t)) for i, t in enumerate(stored["types"])]
         if _checksum(arrays) != saved.checksum:
             raise ValueError("wrong checksum")
@@ -158,7 +163,7 @@ def _restore(saved: _Saved) -> list[np.ndarray]:
     return arrays
 
 
-def _damaged(path: Path, error: Exception) -> InputError:
+def _damaged(path: Place, error: Exception) -> InputError:
     return InputError(
         f"the saved replicas in {path} are damaged ({first_line(error)[:200]}); "
         "delete that folder and run the audit again to recompute them"

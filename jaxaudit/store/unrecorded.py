@@ -11,10 +11,10 @@ import io
 import json
 import re
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from jaxaudit.store import files
+from jaxaudit.store.places import Place
 
 _KEYS = {"report": {"results", "unfinished", "confidence"}, "power": {"sizes", "is_estimate"}}
 _FIGURES = {
@@ -32,11 +32,11 @@ _COLUMNS = (
 )
 
 
-def find(directory: Path, kind: str) -> dict[str, bytes]:
+def find(directory: Place, kind: str) -> dict[str, bytes]:
     """The files of such a report in `directory`, by name. `kind` is "report" or "power"."""
 
     def read(name: str) -> bytes:
-        return files.read_plain(directory / name) or b""
+        return (directory / name).read_plain() or b""
 
     found = {}
     if _PAGE.fullmatch(page := read(f"{kind}.html")):

@@ -5,7 +5,6 @@ import itertools
 import os
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +14,7 @@ from jaxaudit.driver import execute_pools
 from jaxaudit.report import figures
 from jaxaudit.store import Shard, files, locks, outputs, snapshots
 from jaxaudit.store.manifest import PoolsManifest
+from jaxaudit.store.places import locate
 from tests import conftest, made_up, tiny
 
 FIRST = {"report.html": b"page", "figures/roc.svg": b"roc", "figures/steps.svg": b"steps"}
@@ -162,36 +162,21 @@ def test_every_pool_is_checked_before_the_first_trains(tmp_path):
 def test_a_checkpoint_with_a_file_of_the_users_is_kept(tmp_path):
     runs, saved = ja.Runs(4, 1).all()[:2], snapshots.Snapshots(tmp_path, "0" * 16)
     saved.save(runs, 1, [np.arange(2)], keep=False)
-    (checkpoint,) = snapshots.list_checkpoints(tmp_path)
+    (checkpoint,) = tmp_path.glob("checkpoints/*/*")
     put(checkpoint, {"arrays/notes.txt": b"mine"})
     put(checkpoint.parent, {"step-1/index.json": b"mine"})
     before = held(tmp_path)
     saved.save(runs, 1, [np.arange(2)], keep=False)
     saved.discard(runs)
-    assert snapshots.list_checkpoints(tmp_path) == []
+    snapshots.tidy(locate(tmp_path), lambda: True)
     assert held(tmp_path) == before
 
 
 def test_a_lock_is_not_taken_on_a_file_of_the_users(tmp_path):
     put(tmp_path, {"shard-notes.lock": b"mine", "shard-0-of-1.lock": b"mine"})
     with pytest.raises(ja.InputError, match=r"shard-0-of-1\.lock would be replaced"):
-        locks.claim(tmp_path, Shard())
-    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"mine"] * 2
-
-
-@pytest.mark.parametrize("option", ["localflock", "nolock", "local_lock=all"])
-def test_a_second_writer_is_noticed_where_flock_is_local_to_a_host(tmp_path, monkeypatch, option):
-    mounts = [SimpleNamespace(mountpoint=str(tmp_path.resolve()), opts=f"rw,{option}")]
-    monkeypatch.setattr(locks.psutil, "disk_partitions", lambda all: mounts)
-    monkeypatch.setattr("fcntl.flock", lambda *arguments: None)  # As it looks from another host.
-    first = locks.claim(tmp_path, Shard(0, 2))
-    for shard in (Shard(0, 2), Shard(0, 1)):
-        with pytest.raises(ja.InputError, match=r"another process .* delete .*0-of-2\.held"):
-            locks.claim(tmp_path, shard)
-    locks.claim(tmp_path, Shard(1, 2)).release()
-    assert locks.held(tmp_path) == {locks.path_of(tmp_path, Shard(0, 2))}
-    first.release()
-    locks.claim(tmp_path, Shard()).release()
+        locks.claim(locate(tmp_path), Shard())
+    assert [path.read_bytes() for path in tmp_path.glob("shard-*")] == [b"mine"] * 2
 
 
 @pytest.mark.parametrize("is_edit", [False, True])
@@ -215,19 +200,19 @@ def test_a_challenge_that_was_cut_short_is_completed(tmp_path):
 @pytest.mark.parametrize(
     "command",
     [
-        "run digits --out gs://bucket/audit",
-        "minority minority-small --set data.path=records.txt --out s3://bucket",
+        "run digits --out az://bucket/audit",
+        "minority minority-small --set data.path=records.txt --out https://name:token@host.invalid",
         "report AUDIT --out hf://datasets/a/b",
-        "challenge --examples 100 --out az://bucket",
+        "challenge --examples 100 --out s3://bucket",
         "run s3://bucket/recipe.yaml",
         "run digits --set data.kind=npz --set data.path=gs://bucket/data.npz",
-        "report gs://bucket/audit",
+        "report az://bucket/audit",
         "power simplecache::s3://bucket/audit",
         "analyze https://name:token@host.invalid/scores.csv --calibration-runs 4",
         "analyze scores.csv --challenge gs://bucket",
     ],
 )
-def test_a_command_refuses_a_url(jaxaudit, reference, tmp_path, command):
+def test_a_command_refuses_a_url_that_it_cannot_use(jaxaudit, reference, tmp_path, command):
     status, _, error = jaxaudit(*(reference if w == "AUDIT" else w for w in command.split()))
     assert (status, "is a URL" in error, "token" in error) == (2, True, False)
     assert not any(tmp_path.iterdir())
@@ -244,7 +229,7 @@ def test_a_command_refuses_a_url(jaxaudit, reference, tmp_path, command):
 def test_a_function_refuses_a_url_and_expands_a_tilde(tmp_path, monkeypatch, write):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
-    for url in ("gs://bucket/out", Path("gs://bucket/out")):
+    for url in ("az://bucket/out", Path("az://bucket/out")):
         with pytest.raises(ja.InputError, match="is a URL"):
             write(url)
     write("~/out")

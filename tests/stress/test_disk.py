@@ -12,6 +12,7 @@ import pytest
 
 from jaxaudit import Runs
 from jaxaudit.store import files, locks
+from jaxaudit.store.places import locate
 from jaxaudit.store.snapshots import Snapshots
 from tests import tiny
 from tests.stress import trouble
@@ -39,7 +40,7 @@ def test_a_checkpoint_that_does_not_fit_frees_its_space_and_spares_the_last(tmp_
     runs = Runs(4, 1).all()
     Snapshots(tmp_path, "key").save(runs, 1, [np.arange(5)], keep=False)
     before = tiny.stored(tmp_path)
-    monkeypatch.setattr(files, "write_json", fail)
+    monkeypatch.setattr(files, "replace_all", fail)
     with pytest.raises(OSError, match=r"No space.*checkpoints/key/calibration"):
         Snapshots(tmp_path, "key").save(runs, 2, [np.arange(5)], keep=False)
     assert tiny.stored(tmp_path) == before
@@ -48,16 +49,16 @@ def test_a_checkpoint_that_does_not_fit_frees_its_space_and_spares_the_last(tmp_
 def test_a_file_and_each_new_name_on_its_path_are_synced(tmp_path, monkeypatch):
     path, synced = tmp_path / "a/b/file", []
     monkeypatch.setattr(os, "fsync", lambda fd: synced.append((os.fstat(fd).st_ino, path.exists())))
-    files.write_json(path, {})
+    locate(path).write(b"{}")
     order = [(tmp_path, False), (tmp_path / "a", False), (path, False), (path.parent, True)]
     assert synced == [(place.stat().st_ino, is_named) for place, is_named in order]
 
 
 def test_a_long_wait_for_a_lock_names_it(tmp_path, monkeypatch):
     monkeypatch.setattr(locks, "_QUIET_SECONDS", 0.01)
-    holder, told = locks.claim(tmp_path, locks.Shard()), []
+    holder, told = locks.claim(locate(tmp_path), locks.Shard()), []
     monkeypatch.setattr(locks._log, "warning", lambda *a: (told.append(a[1]), holder.release()))
-    with locks.waiting_for(path := locks.path_of(tmp_path, locks.Shard())):
+    with locks.waiting_for(path := locate(tmp_path / "shard-0-of-1.lock")):
         assert told == [path]
 
 

@@ -32,7 +32,7 @@ def beside_a_thread(folder):
     try:
         signal.raise_signal(signal.SIGTERM)
     finally:
-        (folder / "cleaned").touch()
+        (folder / "cleaned").write(b"")
 
 def ending_a_worker(folder):
     ours, theirs = multiprocessing.Pipe()
