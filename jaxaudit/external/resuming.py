@@ -135,7 +135,7 @@ class _Probe:
 @functools.cache  # Python cannot remove a hook, so there is one, which idles between runs.
 def _install_hook() -> None:
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        activity = _Activity.current
+        activity = _Activity.current  # A lease's thread opens files during the user's runs too.
         if activity and not isinstance(threading.current_thread(), leases.Lease):
             activity.note(event, arguments)
 

@@ -186,7 +186,7 @@ class Folder(Generic[Own]):
         """
         current = Folder.open(self.path).manifest
         own, stored = (
-            [replace(look, seen=True) for look in each.looks] for each in (self.manifest, current)
+            [replace(look, seen=False) for look in each.looks] for each in (self.manifest, current)
         )
         if stored[: len(own)] != own:
             raise AuditError(

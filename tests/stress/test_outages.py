@@ -74,7 +74,7 @@ def test_two_shards_a_kill_and_an_outage_give_the_report_of_a_local_run(
             minio.start()
             outcomes = [trouble.finish(process) for process in both]
     for status, out, err in outcomes:
-        assert (status, "is out of reach (no answer)" in err) == (0, True), err
+        assert (status, err.count("is out of reach (no answer)")) == (0, 1), err
         assert "of-the-tests" not in out + err
     assert "seems to have died" in outcomes[1][2]
     out = downloaded(bucket, tmp_path)

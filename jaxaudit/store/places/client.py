@@ -76,7 +76,8 @@ class Client:
         """Raises `InputError` unless `folder` can be listed."""
         self.url, self._scheme = f"{scheme}://{bucket}", scheme
         self._store = _open(scheme, bucket)
-        self._has_answered = self._has_warned = False
+        self._has_answered = False
+        self._warned_of: float | None = None  # The start of the last outage that was told.
         self._failing_since: float | None = None
         self.ask(lambda store: next(iter(store.list(folder, chunk_size=1)), None))
 
@@ -96,23 +97,23 @@ class Client:
                 break
             # Counted from any thread's failure, so that cleaning up does not wait all over again.
             since = self._failing_since = since or self._failing_since or time.monotonic()
-            self._pause(failure, time.monotonic() - since)
+            self._pause(failure, since)
         self._has_answered, self._failing_since = True, None
-        self._has_warned &= since is None
         return answer
 
-    def _pause(self, failure: _Failure, waited: float) -> None:
+    def _pause(self, failure: _Failure, since: float) -> None:
         if not failure.may_pass or (failure.lacks_keys and not self._has_answered):
             self._failing_since = None
             raise (AuditError if self._has_answered else InputError)(self._refusal(failure))
+        waited = time.monotonic() - since
         patience = OUTAGE_SECONDS if self._has_answered else FIRST_CONTACT_SECONDS
         if waited >= patience:
             raise AuditError(
                 f"{self.url} has been out of reach for {waited:.0f} s ({failure}); check the "
                 f"network and any {_ENDPOINTS[self._scheme][0]}, and the same command goes on"
             )
-        if waited >= _QUIET_SECONDS and self._has_answered and not self._has_warned:
-            self._has_warned = True
+        if waited >= _QUIET_SECONDS and self._has_answered and self._warned_of != since:
+            self._warned_of = since
             _log.warning("%s is out of reach (%s); trying for %.0f s", self.url, failure, patience)
         time.sleep(min(_LONGEST_PAUSE, 0.1 + waited) * random.SystemRandom().uniform(0.5, 1))
 
