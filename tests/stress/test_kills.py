@@ -85,9 +85,9 @@ def test_the_folder_resumes_from_every_state_that_it_passes_through(tmp_path, mo
         trouble.assert_unbroken(state, out)
 
 
-def _at_once(pool, function, *arguments):
+def _at_once(pool, function, *arguments, **options):
     future = Future()
-    future.set_result(function(*arguments))
+    future.set_result(function(*arguments, **options))
     return future
 
 
