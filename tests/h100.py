@@ -1,17 +1,15 @@
 """Compiles ready recipes for an H100 that is not here, and prints what XLA made, as JSON.
 
-    python -m tests.h100 DEVICES RECIPE [KEY=VALUE]...
+    python -m tests.h100 DEVICES LAYOUTS RECIPE [KEY=VALUE]...
 
-It needs the `compile` extra, and a process of its own, since it pretends to have those devices.
+It needs what scripts/setup-h100 installs on its PYTHONPATH, and JAX_PLATFORMS=cpu.
 """
 
 import json
-import os
 import re
 import sys
+from dataclasses import replace
 from unittest import mock
-
-os.environ["JAX_PLATFORMS"] = "cpu"  # The plugin then compiles, and asks for no driver.
 
 from jax.experimental import topologies
 
@@ -64,13 +62,13 @@ def planned(recipe, overrides, device, count):
     return plan, calls, engine.list_layouts(calls.functions, runs, compute, [card] * count)
 
 
-def main(count, recipe, *overrides):
+def main(count, most, recipe, *overrides):
     plan, calls, layouts = planned(recipe, list(overrides), "h100", int(count))
     topology = f"1x1x{count}"
     found = topologies.get_topology_desc(platform="cuda", target_config=TARGET, topology=topology)
     rows = []
-    for own in layouts:
-        real = layout.replace(own, devices=tuple(found.devices))
+    for own in layouts[: int(most)]:
+        real = replace(own, devices=tuple(found.devices))
         train = calls.stages["none"].train
         program = engine.Program(train, real)
         text = program._compiled.as_text()

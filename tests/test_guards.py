@@ -1,12 +1,12 @@
 """The table in scripts/check_guards.py, and the guards that span several rooms."""
 
 import functools
+import itertools
 import runpy
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
-import jax
 import numpy as np
 import pytest
 from flax import nnx
@@ -71,10 +71,17 @@ def test_random_training_is_shared_only_under_a_certificate_for_any_start():
     assert [choose_shared(methods, 12, wish, {}) for wish in (True, None)] == [{"any"}, set()]
 
 
-@pytest.mark.parametrize(("backend", "expected"), [("cpu", True), ("gpu", False)])
-def test_training_that_draws_nothing_is_shared_only_on_a_cpu(monkeypatch, backend, expected):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
-    assert shares({"none": CONTROLS["none"]}, batch_size=64, init_seed=0) == [expected]
+@pytest.mark.parametrize(("roundings", "expected"), [([7], 1), ([7, 8], 2)])
+def test_training_that_draws_nothing_is_shared_only_if_the_device_repeats_it(
+    tmp_path, segments, monkeypatch, roundings, expected
+):
+    checksums = itertools.cycle(roundings)
+    monkeypatch.setattr(Program, "rounding", lambda *arguments: next(checksums))
+    task = tiny.task(functools.partial(nnx.Linear, 5, 3), batch_size=64, init_seed=0)
+    pool, compute = ja.Pool(batches=4, batch_size=8, test=10), tiny.compute(chunk=40)
+    settings = {"task": task, "pool": pool, "compute": compute, "runs": ja.Runs(4, 40)}
+    tiny.audit(tmp_path, methods={"exact": CONTROLS["retrain"]}, attack="batchwise", **settings)
+    assert segments.epochs[tiny.TRAINING] == expected * tiny.TRAINING  # Chunks of 40 trainings.
 
 
 def test_shared_trainings_are_made_again_where_a_restart_rounds_differently(

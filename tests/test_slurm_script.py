@@ -29,3 +29,18 @@ def test_the_job_decides_the_flags(tmp_path, slurm, added):
     out = subprocess.check_output([SCRIPT, "digits", "my audit", "--json"], env=env, text=True)
     expected = [".venv/bin/jaxaudit", "run", "digits", "--out", "my audit", "--json", *added]
     assert out.splitlines()[2:] == expected
+
+
+@pytest.mark.parametrize(
+    ("array", "job"),
+    [({}, "7"), ({"SLURM_ARRAY_JOB_ID": "7", "SLURM_ARRAY_TASK_ID": "3", "SHARDS": "4"}, "7_3")],
+)
+@pytest.mark.parametrize("is_late", [False, True])
+def test_only_a_job_near_its_time_limit_requeues_itself(tmp_path, array, job, is_late):
+    warning = "sleep 0.1; kill -USR1 $PPID; sleep 0.1" * is_late
+    for name, body in {"srun": f"{warning}\nexit 3", "scontrol": 'echo "$@"'}.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+    env = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7", **array}
+    done = subprocess.run([SCRIPT, "digits", "out"], env=env, text=True, capture_output=True)
+    assert (done.returncode, done.stdout) == (3, f"requeue {job}\n" * is_late)

@@ -153,7 +153,7 @@ def _estimate_exactly(rewind_steps: int, key: jax.Array, job: ja.Job) -> dict:
     """
     job = replace(job, task=replace(job.task, precision="float32"))
     # A CPU rounds nothing, and its fast convolutions ask for the default.
-    with jax.default_matmul_precision(None if jax.default_backend() == "cpu" else "highest"):
+    with jax.default_matmul_precision(None if job.task.platform == "cpu" else "highest"):
         return _estimate(rewind_steps, key, job)
 
 

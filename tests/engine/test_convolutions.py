@@ -9,6 +9,7 @@ from jax.extend import core
 from jaxaudit.engine import convolutions, jaxprs
 
 NHWC, NCHW = ("NHWC", "HWIO", "NHWC"), ("NCHW", "OIHW", "NCHW")
+PADDED = ((2, 1), (1, 2))
 # Images, kernel, options, and whether Winograd applies.
 CASES = {
     "same": ((2, 8, 8, 16), (3, 3, 16, 24), {}, True),
@@ -18,9 +19,14 @@ CASES = {
     "valid": ((2, 9, 6, 16), (3, 3, 16, 16), {"padding": "VALID"}, True),
     "lopsided": ((2, 6, 6, 16), (3, 3, 16, 16), {"padding": ((2, 0), (0, 1))}, True),
     "channels first": ((2, 16, 6, 5), (18, 16, 3, 3), {"dimension_numbers": NCHW}, True),
+    "several groups of images": ((7, 30, 33, 16), (3, 3, 16, 16), {}, True),
     "few channels": ((2, 8, 8, 3), (3, 3, 3, 16), {}, False),
     "5×5": ((2, 8, 8, 16), (5, 5, 16, 16), {}, False),
     "strided": ((2, 8, 8, 16), (3, 3, 16, 16), {"window_strides": (2, 2)}, False),
+    "odd strides": ((2, 9, 7, 3), (3, 2, 3, 4), {"window_strides": (2, 3)}, False),
+    "strided 1×1": ((2, 8, 7, 3), (1, 1, 3, 4), {"window_strides": (2, 2)}, False),
+    "cropped": ((2, 9, 9, 3), (3, 3, 3, 4), {"padding": ((-1, 2), (1, -2))}, False),
+    "transposed": ((2, 4, 5, 3), (3, 3, 3, 4), {"lhs_dilation": (2, 2), "padding": PADDED}, False),
     "dilated": ((2, 8, 8, 16), (3, 3, 16, 16), {"rhs_dilation": (2, 2)}, False),
     "grouped": ((2, 8, 8, 32), (3, 3, 16, 32), {"feature_group_count": 2}, False),
     "exact": ((2, 8, 8, 16), (3, 3, 16, 16), {"precision": "highest"}, False),
@@ -53,7 +59,7 @@ def assert_lowers(function, arguments, lowering, tolerance=2e-5):
     return jaxpr
 
 
-@pytest.mark.parametrize("lowering", ["channels_last", "winograd"])
+@pytest.mark.parametrize("lowering", ["channels_last", "patches", "winograd"])
 @pytest.mark.parametrize("case", CASES)
 def test_values_and_gradients(case, lowering):
     *shapes, options, is_tiled = CASES[case]
@@ -64,7 +70,12 @@ def test_values_and_gradients(case, lowering):
 
     jaxpr = assert_lowers(both, arrays(*shapes), lowering)
     left = [e for e, _ in jaxprs.equations(jaxpr) if e.primitive.name == convolutions.PRIMITIVE]
-    assert len(left) == (0 if is_tiled and lowering == "winograd" else 3)
+    is_stepped = options.keys() & {"window_strides", "lhs_dilation", "rhs_dilation"}
+    is_cut = lowering == "patches" or (lowering == "winograd" and is_stepped)
+    if is_cut and case not in ("grouped", "1-D"):
+        assert len(left) == (case == "transposed")  # Its kernel's gradient has no such form.
+    else:
+        assert len(left) == (0 if is_tiled and lowering == "winograd" else 3)
     assert all(eqn.params["dimension_numbers"].lhs_spec[0] == 0 for eqn in left)
     assert all(eqn.params["dimension_numbers"].lhs_spec[1] == len(shapes[0]) - 1 for eqn in left)
 

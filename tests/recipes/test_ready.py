@@ -21,6 +21,8 @@ SHRUNK = {
     "digits": {"training.epochs": 1, **FEW_RUNS},
     "digits-canaries": {"training.epochs": 1, **FEW_RUNS},
     "cifar100-mlp": {"model.hidden": [4], "reduce": {}, "pool.batches": 6, **FEW_RUNS},
+    "cifar10-resnet": {"model.width": 2, "training.epochs": 1, "training.crop": 1, **FEW_RUNS}
+    | {"pool.batches": 6, "training.learning_rate": 0.01},
     "cifar100": IMAGES | {"methods.interleaved.sweep.plain_steps": [2]},
     "cifar100-small": IMAGES | ONE_CHAIN,
     "cifar100-small-certified": IMAGES
@@ -52,6 +54,7 @@ def sources(tmp_path_factory):
     (home / "play.txt").write_text("".join(f"R{i % 20}:\n{w}\n\n" for i, w in enumerate(words)))
     return {
         "cifar100": {"data": {"kind": "npz", "path": home / "images.npz"}},
+        "cifar10": {"data": {"kind": "npz", "path": home / "images.npz"}},
         "shakespeare": {"data": {"kind": "text", "path": home / "play.txt"}},
     }
 

@@ -3,14 +3,17 @@
 import contextlib
 import errno
 import itertools
+import time
 
 import jax
+import numpy as np
 import pytest
 
 import jaxaudit as ja
 from jaxaudit.engine import Layout, Program
 from jaxaudit.store import Folder
-from tests import tiny
+from jaxaudit.store.snapshots import Snapshots
+from tests import buckets, tiny
 
 EAGER = tiny.compute(checkpoint_seconds=0)
 ONE_CHUNK = {"compute": EAGER, "shard": "1/3"}  # Four of the eleven runs.
@@ -39,6 +42,32 @@ def test_a_stop_after_every_epoch_repeats_none_and_changes_no_score(tmp_path, re
     tiny.audit(tmp_path)
     assert segments.epochs == {n: tiny.CHUNKS * n for n in (tiny.TRAINING, tiny.TUNING)}
     assert_complete(tmp_path, reference)
+
+
+def test_the_next_epoch_does_not_wait_for_a_checkpoint(tmp_path, reference, segments, monkeypatch):
+    save, went_on = Snapshots.save, []
+
+    def slow(self, runs, done, state, keep):
+        if not went_on:
+            before = [array.copy() for array in state]
+            buckets.wait_until(lambda: segments.epochs[tiny.TRAINING], seconds=30)
+            time.sleep(0.2)
+            went_on.append(all(map(np.array_equal, before, state)))
+        save(self, runs, done, state, keep=keep)
+
+    monkeypatch.setattr(Snapshots, "save", slow)
+    tiny.audit(tmp_path, compute=EAGER)
+    assert went_on == [True]  # And that epoch left the arrays alone.
+    assert_complete(tmp_path, reference)
+
+
+def test_a_checkpoint_that_cannot_be_written_stops_the_audit(tmp_path, segments, monkeypatch):
+    def fail(*arguments, keep):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Snapshots, "save", fail)
+    with pytest.raises(OSError, match="No space"):
+        tiny.audit(tmp_path, compute=EAGER)
 
 
 def test_a_checkpoint_resumes_in_other_chunks_on_other_devices(tmp_path, reference, segments):

@@ -86,13 +86,12 @@ def test_estimates_use_the_retain_set_alone_and_lie_under_the_true_bounds(tmp_pa
     assert 0.05 < found["gradient_bound"] < 2**0.5 * np.linalg.norm(x, axis=1).max()
 
 
-def test_an_accelerator_estimates_in_full_float32(monkeypatch):
+def test_an_accelerator_estimates_in_full_float32():
     def pilot(function):
         traced.append(jax.make_jaxpr(lambda key: function(key, job))(jax.random.key(0)))
         return CONSTANTS
 
-    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    traced, job = [], replace(JOB, task=replace(JOB.task, precision="bfloat16"))
+    traced, job = [], replace(JOB, task=replace(JOB.task, precision="bfloat16", platform="tpu"))
     ja.rewind(epsilon=1.0, rewind_steps=2).build(Context(job.task, 10, 6, pilot))
     products = [e for e, _ in jaxprs.equations(traced[0]) if e.primitive.name == "dot_general"]
     assert {e.params["precision"] for e in products} == {(jax.lax.Precision.HIGHEST,) * 2}
