@@ -8,6 +8,7 @@ import argparse
 
 import numpy as np
 import torch
+from mlp_by_hand import initial, step
 
 from jaxaudit import bounds
 
@@ -23,29 +24,6 @@ def load(path: str) -> tuple[torch.Tensor, torch.Tensor]:
     x = x[rows].reshape(TRAIN, 16, 2, 16, 2, 3).mean((2, 4), dtype=np.float32)
     x = (x - x.mean((0, 1, 2), dtype=np.float64)) / x.std((0, 1, 2), dtype=np.float64)
     return torch.tensor(x, dtype=torch.float32).flatten(1), torch.tensor(y[rows]).long()
-
-
-def initial(width: int, inputs: int) -> list[torch.Tensor]:
-    """LeCun's normal weights and zero biases, as in the recipe."""
-    weights = []
-    for fan, outputs in ((inputs, HIDDEN), (HIDDEN, CLASSES)):
-        spread = fan**-0.5
-        weights += [spread * torch.randn(width, fan, outputs), torch.zeros(width, 1, outputs)]
-    return weights
-
-
-def step(weights: list[torch.Tensor], x: torch.Tensor, y: torch.Tensor, rows: torch.Tensor) -> None:
-    """A gradient by hand, added in place by the products themselves. It beats `torch.func`."""
-    first, first_bias, second, second_bias = weights
-    inputs, rate = x[rows], -LEARNING_RATE / rows.shape[1]
-    hidden = torch.baddbmm(first_bias, inputs, first).relu_()
-    error = torch.baddbmm(second_bias, hidden, second).softmax(-1)
-    error.scatter_add_(2, y[rows][..., None], error.new_full((*rows.shape, 1), -1))
-    back = torch.ops.aten.threshold_backward(error @ second.mT, hidden, 0)
-    second.baddbmm_(hidden.mT, error, alpha=rate)
-    first.baddbmm_(inputs.mT, back, alpha=rate)
-    second_bias.add_(error.sum(1, keepdim=True), alpha=rate)
-    first_bias.add_(back.sum(1, keepdim=True), alpha=rate)
 
 
 def log_odds(weights: list[torch.Tensor], x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
@@ -88,13 +66,13 @@ def main() -> None:
     for secrets in signs.split(options.width):
         kept = retain.expand(len(secrets), -1)
         seen = torch.cat([kept, torch.stack([pool[secret > 0] for secret in secrets])], 1)
-        weights = initial(len(secrets), x.shape[1])
+        weights = initial(len(secrets), x.shape[1], HIDDEN, CLASSES)
         for rows in [seen] * EPOCHS + [kept] * EPOCHS:
             order = rows.gather(1, torch.rand(rows.shape).argsort(1))
             # As in the recipe, a short last minibatch is filled up from the start of the epoch.
             order = torch.cat([order, order[:, : -order.shape[1] % BATCH_SIZE]], 1)
             for minibatch in order.split(BATCH_SIZE, 1):
-                advance(weights, x, y, minibatch.contiguous())
+                advance(weights, x, y, LEARNING_RATE, minibatch.contiguous())
         scores.append(log_odds(weights, x[pool], y[pool]))
     print(paper_bound(torch.cat(scores).numpy(), signs.numpy()))
 

@@ -1,9 +1,11 @@
 """PyTorch's ways: one model at a time or many under `torch.func.vmap`, eager or compiled."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
 
+import mlp_by_hand
 import torch
 from torch import nn
 from workloads import Contender
@@ -133,8 +135,6 @@ def vmapped(
     weights, buffers = torch.func.stack_module_state(models)
     weights = {name: weight.detach() for name, weight in weights.items()}
     x, y = _data(workload, device)
-    # About as much work as the product does. Every epoch runs at the same rate.
-    epochs = min(workload.epochs, math.ceil(workload.epochs * replicas / width))
 
     @torch.func.vmap
     @torch.func.grad
@@ -147,15 +147,33 @@ def vmapped(
             weights[name].sub_(gradient, alpha=LEARNING_RATE)
 
     step = compiled(step, device) if compile_ else step
+    return _side_by_side(step, next(iter(weights.values())), workload, width, replicas)
+
+
+def by_hand(workload: Workload, device: str, width: int, replicas: int) -> Contender:
+    """An MLP's gradient written out, as few would do. The products add it in place."""
+    (inputs, (hidden,), classes), (x, y) = workload.model.args, _data(workload, device)
+    weights = [w.to(device) for w in mlp_by_hand.initial(width, inputs, hidden, classes)]
+    step = functools.partial(mlp_by_hand.step, weights, x, y, LEARNING_RATE)
+    return _side_by_side(step, weights[0], workload, width, replicas)
+
+
+def _side_by_side(
+    step: Callable, weight: torch.Tensor, workload: Workload, width: int, replicas: int
+) -> Contender:
+    # About as much work as the product does. Every epoch runs at the same rate.
+    epochs = min(workload.epochs, math.ceil(workload.epochs * replicas / width))
+    shuffled = functools.partial(torch.randperm, workload.examples, device=weight.device)
 
     def run() -> None:
         for _ in range(epochs):
-            orders = torch.stack([torch.randperm(len(y), device=device) for _ in range(width)])
-            for rows in orders.split(workload.batch_size, 1):
+            for rows in torch.stack([shuffled() for _ in range(width)]).split(
+                workload.batch_size, 1
+            ):
                 step(rows)
-        next(iter(weights.values())).sum().item()
+        weight.sum().item()
 
-    return Contender(run, width * epochs * len(y))
+    return Contender(run, width * epochs * workload.examples)
 
 
 def _data(workload: Workload, device: str) -> list[torch.Tensor]:

@@ -24,11 +24,19 @@ def pytorch_contenders(name: str, sizes: Sizes, replicas: int, device: str) -> d
     for suffix, widths in {"": sizes.vmapped, "_compiled": sizes.compiled}.items():
         options = name, workload, device, bool(suffix)
         found[f"pytorch_single{suffix}"] = warm(pytorch.one_at_a_time(*options))
-        vmapped = [warm(pytorch.vmapped(*options, width, replicas)) for width in widths]
-        if len(vmapped) > 1:
-            vmapped.sort(key=lambda c: -max(timing.rate(c) for _ in range(3)))
-        found |= {f"pytorch_vmap{suffix}": best for best in vmapped[:1]}
+        vmapped = [pytorch.vmapped(*options, width, replicas) for width in widths]
+        found |= {f"pytorch_vmap{suffix}": fastest(vmapped)} if vmapped else {}
+    if name.startswith("mlp"):
+        each = [pytorch.by_hand(workload, device, width, replicas) for width in sizes.compiled]
+        found["pytorch_by_hand"] = fastest(each)
     return found
+
+
+def fastest(contenders: list[Contender]) -> Contender:
+    warmed = [*map(warm, contenders)]
+    if len(warmed) == 1:
+        return warmed[0]
+    return max(warmed, key=lambda contender: max(timing.rate(contender) for _ in range(3)))
 
 
 def warm(contender: Contender) -> Contender:

@@ -25,6 +25,7 @@ _last_word = threading.Lock()
 def main() -> int:
     """Runs the command. Every failure is one line on standard error and an exit status."""
     process.quiet_native_logs()
+    process.collect_garbage_seldom()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Most other encodings have no ε.
     # A full disk or a kill may cut an entry short, and JAX then compiles as if there were none.

@@ -1,6 +1,7 @@
 """Process-wide settings, which the command may change and the library may not."""
 
 import contextlib
+import gc
 import ipaddress
 import logging
 import os
@@ -31,6 +32,11 @@ def quiet_native_logs() -> None:
     Real failures still arrive as exceptions. This must come before JAX is imported.
     """
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+
+
+def collect_garbage_seldom() -> None:
+    """Imports and traces make millions of lasting objects, which Python would keep rescanning."""
+    gc.set_threshold(100_000)
 
 
 def configure_jax() -> None:

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from jaxaudit.engine import jaxprs
@@ -26,10 +27,14 @@ def fastest(
 
     `replicas(n)` gives inputs for n of them.
     """
+    if len(layouts) == 1:
+        return layouts[0]
+    with ThreadPoolExecutor() as pool:
+        programs = {layout: pool.submit(Program, function, layout) for layout in layouts}
 
     def seconds(layout: Layout) -> float:
         try:
-            each = Program(function, layout).time(replicas(layout.size), shared, _TRIAL_SECONDS)
+            each = programs[layout].result().time(replicas(layout.size), shared, _TRIAL_SECONDS)
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
@@ -37,4 +42,4 @@ def fastest(
         _log.info("%s: %.3g s for each chunk of %d", layout, each, layout.chunk)
         return each * math.ceil(count / layout.chunk)
 
-    return min(layouts, key=seconds) if len(layouts) > 1 else layouts[0]
+    return min(layouts, key=seconds)

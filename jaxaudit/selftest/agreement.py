@@ -1,13 +1,16 @@
 """Compares a replica's scores from the engine with those from plain JAX on the CPU."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import numpy as np
+from flax import nnx
 
 from jaxaudit import engine, models
 from jaxaudit.engine import Compute, Program, devices
+from jaxaudit.models import resnet
 from jaxaudit.replicas.stages import Shared, Stages
 from jaxaudit.selftest.workloads import Workload, decoder
 
@@ -15,11 +18,18 @@ from jaxaudit.selftest.workloads import Workload, decoder
 TOLERANCE = 0.01
 _REPLICAS = 2  # On each device.
 
+
+def _one_block(*, rngs: nnx.Rngs) -> nnx.Module:
+    """Has every kind of layer in ResNet-18, and compiles in a fraction of the time."""
+    layers = resnet.Unit(3, 16, 3, 1, rngs), resnet.Block(16, 32, rngs)
+    return nnx.Sequential(*layers, lambda x: x.mean((1, 2)), nnx.Linear(32, 4, rngs=rngs))
+
+
 # Four examples are left over in each, so that the last minibatch is a short one.
 FAMILIES = {
     "mlp": Workload(functools.partial(models.MLP, 16, (32,), 4), (16,), 4, 8, 28, 2),
     "tinynet": Workload(functools.partial(models.TinyNet, 3, (16,), 4), (8, 8, 3), 4, 8, 28),
-    "resnet": Workload(functools.partial(models.ResNet, 3, 4, 4), (16, 16, 3), 4, 16, 28),
+    "resnet": Workload(_one_block, (8, 8, 3), 4, 8, 28),
     "lstm": Workload(functools.partial(models.CharLSTM, 6, 4, (8,)), (5,), 6, 8, 28, 4, True),
     "decoder": Workload(decoder(32, 16, 2, 8), (8,), 32, 8, 28, 2, True),
 }
@@ -39,10 +49,10 @@ def difference(workload: Workload) -> float:
         inputs = jax.device_put((last, training.shared), jax.local_devices(backend="cpu")[0])
         expected = np.asarray(jax.jit(scores)(*inputs))
     count = len(replicas.forget)
-    results = [
-        np.asarray(Program(whole, layout).run(replicas, training.shared))[-1]
-        for layout in engine.list_layouts([whole], count, Compute(chunk=count))
-    ]
+    layouts = engine.list_layouts([whole], count, Compute(chunk=count))
+    with ThreadPoolExecutor() as pool:
+        programs = list(pool.map(functools.partial(Program, whole), layouts))
+    results = [np.asarray(program.run(replicas, training.shared))[-1] for program in programs]
     return float(np.abs(np.array(results) - expected).max() / expected.std())
 
 

@@ -119,7 +119,7 @@ def _controls(report: Any) -> Iterator[Check]:
 
 def _resumed(found: audits.Interruption) -> tuple[bool, str]:
     was_cut = 0 < found.stored == found.kept < found.total
-    words = f"{found.kept} of {found.total} chunks kept, {_differ(found.difference)}"
+    words = f"{found.kept} of {found.total} kept, {_differ(found.difference)}"
     return was_cut and found.difference <= _RESUMED_TOLERANCE, words
 
 
@@ -128,4 +128,4 @@ def _agrees(difference: float) -> tuple[bool, str]:
 
 
 def _differ(share: float) -> str:
-    return f"scores differ by {share:.1g} of their spread" if math.isfinite(share) else "NaN scores"
+    return f"scores off by {share:.1g} of the spread" if math.isfinite(share) else "NaN scores"

@@ -13,7 +13,7 @@ _SECONDS = 1.0
 _REPLICAS = 512  # For each device: as many as it may want side by side.
 
 WORKLOADS = workloads.WORKLOADS | {
-    "decoder": Workload(workloads.decoder(8192, 768, 12, 128), (128,), 8192, 32, 128, is_text=True)
+    "decoder": Workload(workloads.decoder(8192, 768, 12, 128), (128,), 8192, 16, 64, is_text=True)
 }
 
 

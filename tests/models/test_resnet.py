@@ -1,6 +1,7 @@
 """ResNet-18, and the crops and flips that go with it."""
 
 import collections
+import functools
 import itertools
 
 import jax
@@ -45,7 +46,11 @@ def test_it_computes_what_the_paper_describes():
 def test_in_bfloat16_every_convolution_is():
     workload = FAMILIES["resnet"]
     task = ja.classifier(
-        workload.model, optimizer=ja.Optimizer(0.1), epochs=1, batch_size=8, precision="bfloat16"
+        functools.partial(ja.models.ResNet, 3, 2, 4),
+        optimizer=ja.Optimizer(0.1),
+        epochs=1,
+        batch_size=8,
+        precision="bfloat16",
     )
     train = Training.of(task, workload.data, 16, ja.Compute()).stages.train
     products = [eqn for eqn, _ in jaxprs.equations(train.jaxpr) if jaxprs.flops_of(eqn)]
