@@ -1,5 +1,6 @@
 """Computes the runs that a folder lacks: chunk by chunk, training once for all methods."""
 
+import importlib
 import logging
 import math
 import operator
@@ -83,6 +84,7 @@ class Runner:
             used = devices.describe(devices.find(self.compute.devices))
             self.progress.say(f"compiling for {sum(map(len, needs.values())):,} runs on {used}")
             layout = layout or self._choose_layout(functions, count)
+            self._writer.submit(self._warm_up, min(min(runs) for runs in needs.values()), layout)
             try:
                 self._programs = engine.compile_within_budget(
                     functions, layout, self.compute.memory_gb
@@ -100,6 +102,12 @@ class Runner:
                     ) from error
             layout = layout.halved()
             _log.warning("out of memory; going on with chunks of %d runs", layout.chunk)
+
+    def _warm_up(self, run: Run, layout: Layout) -> None:
+        """Does beside the compiler what would later keep all cores but one waiting."""
+        self.deal([run] * layout.size)
+        for module in ("jaxaudit.report.figures", "sklearn.metrics"):
+            importlib.import_module(module)
 
     def _choose_layout(self, functions: Sequence[Traced], count: int) -> Layout:
         layouts = engine.list_layouts(functions, count, self.compute)
