@@ -105,10 +105,10 @@ def find(name: Card | str | os.PathLike[str]) -> Card:
         flops, half_flops, bandwidth = (_OF_DATA_SHEET * 1e12 * peak for peak in peaks)
         usable, platform = devices.SHARE_OF_CARD * memory, "tpu" if "TPU" in kind else "gpu"
         return Card(kind, platform, usable, flops, half_flops, bandwidth, _LAUNCH_SECONDS)  # type: ignore[arg-type]
-    if not (path := local_path(name)).is_file():
+    if not (path := local_path(str(name))).is_file():
         raise InputError(
             f"the device is {str(name)!r}; choose from {', '.join(DATA_SHEETS)}, "
-            "or give a file that `jaxaudit selftest --json` wrote"
+            "or give an existing file that `jaxaudit selftest --json` wrote"
         )
     with path.open("rb") as file:
         try:

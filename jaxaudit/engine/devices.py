@@ -24,8 +24,8 @@ def find(count: int | None = None) -> tuple[Any, ...]:
     is_granted = os.environ.get(_GRANTS[0], "0") != "0" or any(map(os.environ.get, _GRANTS[1:]))
     if is_granted and devices[0].platform == "cpu" and jax.config.values["jax_platforms"] != "cpu":
         raise InputError(
-            "Slurm granted GPUs and JAX finds only the CPU; install jaxaudit[cuda], or "
-            "jaxaudit[cuda12] for a V100 or a driver before 580, or set JAX_PLATFORMS=cpu"
+            "Slurm granted GPUs and JAX finds only the CPU; run pip install '.[cuda]' in the "
+            "checkout (cuda12 for a V100 or a driver before 580), or set JAX_PLATFORMS=cpu"
         )
     return devices[:count]
 

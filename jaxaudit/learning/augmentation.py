@@ -39,8 +39,8 @@ class CropAndFlip:
         axes = (1, 2) if is_first else (0, 1)
         if image.ndim not in (2, 3) or self.padding >= min(image.shape[axis] for axis in axes):
             raise InputError(
-                f"an example has shape {list(image.shape)}; crops and flips need images "
-                f"whose sides are longer than the padding of {self.padding}"
+                f"an example has shape {list(image.shape)}; crops and flips need images"
+                + f" whose sides are longer than the padding of {self.padding}" * (image.ndim > 1)
             )
         crop_key, flip_key = jax.random.split(key)
         edges = [(self.padding * (axis in axes),) * 2 for axis in range(image.ndim)]

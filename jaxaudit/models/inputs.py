@@ -12,12 +12,14 @@ def channels_last(
 ) -> jax.Array:
     """Returns images as [batch, height, width, `channels`], whose sides are at least `least`."""
     given = x.shape[1:]
-    if x.ndim == 4 and _has_channels_first(given, network, channels, layout):
+    if x.ndim == 3 and channels == 1:  # Grey images usually come without that axis.
+        x = x[..., None]
+    elif x.ndim == 4 and _has_channels_first(given, network, channels, layout):
         x = jnp.moveaxis(x, 1, -1)
     if x.ndim != 4 or min(x.shape[1:3]) < least:
         raise InputError(
             f"an example has shape {list(given)}; "
-            f"give images [height, width, channels] of at least {least}×{least}"
+            f"give images [height, width, channels]{f' of at least {least}×{least}' * (least > 1)}"
         )
     return x
 

@@ -65,7 +65,7 @@ class ResNet(Section):
 
 def _for_images(network: Any, data: Data, *sizes: Any) -> Callable[..., nnx.Module]:
     layout = _channels(data)
-    channels = data.examples.x.shape[1 if layout == "first" else -1]
+    channels = data.examples.x.shape[1 if layout == "first" else -1] if layout else 1
     return functools.partial(network, channels, *sizes, layout=layout)
 
 
@@ -104,7 +104,7 @@ class Training(Section):
     optimizer: Own | None = None
     loss: Reference | None = None
     augment: Reference | None = None
-    crop: pydantic.NonNegativeInt = 0
+    crop: Annotated[int, Field(ge=0, strict=True)] = 0
     flip: bool = False
 
     def fields_of_task(self) -> dict[str, Any]:

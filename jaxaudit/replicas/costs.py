@@ -24,8 +24,9 @@ from jaxaudit.replicas.stages import Stages, share
 _TRIAL_STEPS, _TRIAL_MAX_BATCH = 40, 256
 _TRIAL_SECONDS, _TRIAL_BYTES = 2.0, 1e8
 _TRIAL_POOL = Pool(batches=2, test=1)
-# Python, JAX and the report's libraries, and what compiling one program takes and leaves behind.
-PROCESS_BYTES, _PROGRAM_BYTES = 0.85e9, 4e7
+PROCESS_BYTES = 0.85e9  # Python, JAX and the report's libraries.
+# What compiling takes and leaves behind: for each program, and for each such operation in one.
+_PROGRAM_BYTES, _OPERATION_BYTES = 4e7, {"conv_general_dilated": 1e7, "dot_general": 1e6}
 _PROCESS_SECONDS, _COMPILING_SECONDS = 5.0, 10.0
 _COPIES_OF_SCORES = 20  # The attacks work on several versions of them, in float64.
 
@@ -84,6 +85,11 @@ class Costs:
     device_bytes: int
     fits: bool
 
+    @property
+    def overhead(self) -> float:
+        """The seconds that no number of runs changes."""
+        return _PROCESS_SECONDS + self.compiling
+
     def seconds(self, runs: int) -> float:
         layout = self.layout(runs)
 
@@ -91,8 +97,7 @@ class Costs:
             width = 1 if stage.alone or count == 1 else layout.width
             return math.ceil(count / (width * len(layout.devices))) * self.step(stage, width)
 
-        computing = sum(of_call(*call) for call in self.calls.each(runs))
-        return _PROCESS_SECONDS + self.compiling + computing
+        return self.overhead + sum(of_call(*call) for call in self.calls.each(runs))
 
     def host_bytes(self, runs: int) -> float:
         """The whole process's peak. On a CPU, that includes the devices' arrays."""
@@ -101,6 +106,11 @@ class Costs:
         arrays = jaxprs.count_bytes(functions[0].shared) + _COPIES_OF_SCORES * runs * scores
         on_cpu = self.device_bytes * len(layout.devices) * (layout.platform == "cpu")
         own = PROCESS_BYTES + _PROGRAM_BYTES * len(functions)
+        own += sum(
+            _OPERATION_BYTES.get(eqn.primitive.name, 0)
+            for function in functions
+            for eqn, _ in jaxprs.equations(function.jaxpr)
+        )
         return own + arrays + on_cpu + host_bytes(functions, layout)
 
 

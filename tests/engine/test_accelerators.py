@@ -31,7 +31,7 @@ def test_the_cpu_is_refused_where_slurm_granted_gpus(grant, monkeypatch, tmp_pat
     monkeypatch.setattr(
         devices, "jax", SimpleNamespace(config=fallen_back, local_devices=jax.devices)
     )
-    with pytest.raises(ja.InputError, match=r"Slurm granted GPUs.*jaxaudit\[cuda\]"):
+    with pytest.raises(ja.InputError, match=r"Slurm granted GPUs.*\[cuda\]"):
         tiny.audit(tmp_path)
     assert not any(tmp_path.iterdir())
     monkeypatch.setattr(devices.os, "environ", {"SLURM_GPUS_ON_NODE": "0"})

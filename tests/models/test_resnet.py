@@ -43,6 +43,17 @@ def test_it_computes_what_the_paper_describes():
     np.testing.assert_allclose(nnx.jit(lambda m, x: m(x))(model, images), expected, atol=1e-3)
 
 
+def test_grey_images_need_no_axis_of_channels():
+    model, images = ja.models.TinyNet(1, (8,), 3, rngs=nnx.Rngs(0)), np.eye(4)[None]
+    np.testing.assert_array_equal(model(images), model(images[..., None]))
+    data = ja.data.from_arrays((np.zeros((3, 8, 6)), np.arange(3)))
+    task = ja.load_recipe("digits", {"model": {"kind": "resnet", "width": 2}}).task(data)
+    assert task.on_shapes(lambda t, x: t.init(jax.random.key(0))(x), data.examples.x).shape == (
+        3,
+        3,
+    )
+
+
 def test_in_bfloat16_every_convolution_is():
     workload = FAMILIES["resnet"]
     task = ja.classifier(
