@@ -7,7 +7,7 @@ from jaxaudit.errors import check_amount, check_delta
 
 @dataclass(frozen=True)
 class Certificate:
-    """A method's claim of (ε, δ)-unlearning, for all of a run's forget batches together.
+    """A method's claim of (ε, δ)-unlearning, for all that a run forgets or for one unit.
 
     Attributes:
         epsilon: the claimed ε.
@@ -15,6 +15,11 @@ class Certificate:
         nominal: whether the claim rests on estimated constants and not on proven bounds.
         any_start: whether it holds whatever model unlearning starts from. The audit may then be
             asked to share one trained model among all runs with the same secret.
+        per_unit: whether the claim is for one unit, a record or a group, as DP-SGD's is. By default
+            it is for all of a run's units together.
+        mu: the μ of Gaussian unlearning that the noise was calibrated from, if any. The audit
+            tests it too, which catches far smaller faults than a test of (ε, δ).
+        rho: likewise, the ρ of zCDP.
 
     Examples:
         >>> import jaxaudit as ja
@@ -26,10 +31,15 @@ class Certificate:
     delta: float
     nominal: bool = False
     any_start: bool = False
+    per_unit: bool = False
+    mu: float | None = None
+    rho: float | None = None
 
     def __post_init__(self) -> None:
         check_amount("epsilon", self.epsilon)
         check_delta(self.delta)
+        check_amount("mu", self.mu or 0)
+        check_amount("rho", self.rho or 0)
 
 
 def audited_delta(certificate: Certificate | None, default: float) -> float:

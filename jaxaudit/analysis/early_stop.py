@@ -8,6 +8,7 @@ from jaxaudit import bounds
 from jaxaudit.analysis import allowances
 from jaxaudit.analysis.config import OwnAttack, find_leak_afresh
 from jaxaudit.analysis.p_values import Reading
+from jaxaudit.bounds.per_unit import Bets
 from jaxaudit.game.claims import on_trial
 from jaxaudit.game.runs import Run
 from jaxaudit.store import Folder
@@ -73,12 +74,20 @@ class EarlyStop:
                 allowances.guarantee_of(manifest, method),
                 allowance.confidence(manifest.confidence),
             )
-            if self._anytime(method, runs, *terms) > manifest.claim.epsilon:
+            if (
+                self._anytime(method, runs, *terms, manifest.claim.per_unit)
+                > manifest.claim.epsilon
+            ):
                 self._refuted.add(method)
         return method in self._refuted
 
     def _anytime(
-        self, method: str, runs: Sequence[Run], guarantee: bounds.Epsilon, confidence: float
+        self,
+        method: str,
+        runs: Sequence[Run],
+        guarantee: bounds.Epsilon,
+        confidence: float,
+        per_unit: bool = False,
     ) -> float:
         manifest, evidence = self.folder.manifest, self.folder.read(method, runs)
         assert evidence is not None
@@ -86,4 +95,6 @@ class EarlyStop:
         leak = find_leak_afresh(
             evidence.scores[:, -1], evidence.signs, calibration, self.attack or manifest.attack
         )
+        if per_unit:
+            return Bets.on(leak.weights, evidence.signs[calibration:]).bound(guarantee, confidence)
         return Reading(leak, planned, may_stop=True).anytime(guarantee, confidence)

@@ -96,6 +96,14 @@ def _result(method: str, evidence: Evidence, manifest: Manifest, reading: Readin
     guarantee = allowances.guarantee_of(manifest, method)
     named = {name: evidence.diagnostics[name] for name in evidence.diagnostics.dtype.names or ()}
     certificate = entry.certificate
+
+    def exceeds(family: bounds.Guarantee, value: float | None) -> bool:
+        if certificate is None or value is None:
+            return False
+        if certificate.per_unit:
+            return manifest.has_units(method) and reading.per_unit(family, confidence) > value
+        return reading.bound(family, confidence) > value
+
     return Result(
         method=method,
         epsilon=reading.bound(guarantee, confidence),
@@ -103,8 +111,10 @@ def _result(method: str, evidence: Evidence, manifest: Manifest, reading: Readin
         records=manifest.records,
         on_trial=method in manifest.wanted and method not in CONTROL_NAMES,
         certificate=certificate,
-        above_certificate=bool(
-            certificate and reading.bound(own, confidence) > certificate.epsilon
+        above_certificate=bool(certificate and exceeds(own, certificate.epsilon)),
+        above_curve=bool(
+            certificate
+            and (exceeds(bounds.Mu(), certificate.mu) or exceeds(bounds.Rho(), certificate.rho))
         ),
         caveat=entry.caveat,
         shared_training=entry.shared_training,

@@ -12,9 +12,10 @@ from jaxaudit.analysis.allowances import Allowance, largest
 from jaxaudit.analysis.config import OwnAttack, find_leak_afresh, is_own
 from jaxaudit.analysis.p_values import ANYTIME_SHARE, LEAST_ERROR, Leak, fixed_confidence
 from jaxaudit.analysis.paper import Baselines, bound_as_the_paper
-from jaxaudit.analysis.results import Bounds, Choice, StepResult
+from jaxaudit.analysis.results import Bounds, Choice, PerUnit, StepResult
 from jaxaudit.analysis.roc import measure_exposure, measure_sides
 from jaxaudit.analysis.two_sample import find_reference_leak, reference_ceiling
+from jaxaudit.bounds.per_unit import Bets
 from jaxaudit.store import Evidence, Folder
 from jaxaudit.store.chunks import PARTS
 
@@ -25,8 +26,11 @@ _CHOICE_CONFIDENCE = 0.99
 
 
 class Reading(Protocol):
-    def bound(self, guarantee: bounds.Epsilon, confidence: float) -> float:
+    def bound(self, guarantee: bounds.Guarantee, confidence: float) -> float:
         """Returns the method's lower bound, at its shares of the audit's error rate."""
+
+    def per_unit(self, guarantee: bounds.Guarantee, confidence: float) -> float:
+        """Returns the same for one unit."""
 
     def details(self, guarantee: bounds.Epsilon) -> dict[str, Any]:
         """Returns the fields of the method's `Result` that depend on the kind of evidence."""
@@ -69,9 +73,14 @@ class ScoreReading:
         leaks = [_leak(folder, method, evidence, s, attack) for s in range(len(self._steps) + 1)]
         self._leak = leaks[-1]
         *self._unfinished, self._released = (Trial(leak, allowed) for leak in leaks)
+        self._has_units = folder.manifest.has_units(method)
+        self._bets = Bets.on(self._leak.weights, evidence.signs[-len(self._leak.weights) :])
 
     def bound(self, guarantee: bounds.Guarantee, confidence: float) -> float:
         return self._released.bound(guarantee, confidence)
+
+    def per_unit(self, guarantee: bounds.Guarantee, confidence: float) -> float:
+        return unit_bound(self._bets, self._allowed, guarantee, confidence)
 
     def details(self, guarantee: bounds.Epsilon) -> dict[str, Any]:
         manifest, evidence, leak = self._folder.manifest, self._evidence, self._leak
@@ -89,6 +98,7 @@ class ScoreReading:
             exposure = measure_exposure(leak.weights, secrets, self._folder.pool)
         return {
             "ceiling": self._ceiling(guarantee),
+            "per_unit": self._per_unit(guarantee) if self._has_units else None,
             "bounds": Bounds(
                 **asdict(baselines.result()),
                 one_sided=self.bound(replace(guarantee, one_sided=True), confidence),
@@ -104,6 +114,15 @@ class ScoreReading:
             "utility": utility[-1],
             "steps": tuple(StepResult(s, t.bound(guarantee, each_step), u) for s, t, u in steps),
         }
+
+    def _per_unit(self, guarantee: bounds.Epsilon) -> PerUnit:
+        manifest = self._folder.manifest
+        perfect = Bets.perfect(manifest.identity.pool.batches, manifest.runs.evaluation)
+        return PerUnit(
+            self.per_unit(guarantee, manifest.confidence),
+            self.per_unit(bounds.Mu(), manifest.confidence),
+            unit_bound(perfect, self._allowed, guarantee, manifest.confidence),
+        )
 
     def _ceiling(self, guarantee: bounds.Epsilon) -> float:
         """What a perfect attack would show by any of the tests."""
@@ -137,25 +156,47 @@ class DrawReading:
     ):
         self._manifest, runs = folder.manifest, folder.manifest.runs
         self._losses = folder.manifest.methods[method].diagnostics
+        certificate = folder.manifest.methods[method].certificate
+        self._has_mu = bool(certificate and certificate.mu is not None)
         is_unlearned = evidence.signs[:, 0] > 0
         self._leak = find_reference_leak(evidence.scores[:, -1], is_unlearned, runs.calibration)
         (self._allowance,) = (a for a in allowed if a.runs == runs.evaluation)
 
-    def bound(self, guarantee: bounds.Epsilon, confidence: float) -> float:
+    def bound(self, guarantee: bounds.Guarantee, confidence: float) -> float:
         own = self._allowance.confidence(confidence)
-        return self._leak.bound(guarantee, own, self._allowance.chosen_for)
+        is_epsilon = isinstance(guarantee, bounds.Epsilon)
+        return self._leak.bound(guarantee, own, self._allowance.chosen_for if is_epsilon else None)
+
+    def per_unit(self, guarantee: bounds.Guarantee, confidence: float) -> float:
+        return 0.0  # Draws forget one fixed set, so they say nothing of a unit.
 
     def details(self, guarantee: bounds.Epsilon) -> dict[str, Any]:
         confidence = self._allowance.confidence(self._manifest.confidence)
         return {
             "ceiling": self._leak.ceiling(guarantee, confidence),
-            "bounds": Bounds(),
+            "per_unit": None,
+            "bounds": Bounds(
+                mu=self.bound(bounds.Mu(), self._manifest.confidence) if self._has_mu else None
+            ),
             "curve": (),
             "choice": Choice("two_gaussians", "raw", "two samples"),
             "exposure": measure_sides(*self._leak.new),
             "utility": {part: self._losses[f"{part}_loss"] for part in ("retain", "forget")},
             "steps": (),
         }
+
+
+def unit_bound(
+    bets: Bets, allowed: list[Allowance], guarantee: bounds.Guarantee, confidence: float
+) -> float:
+    """Returns the bound for one unit. Its test is the same at every size, so one share serves."""
+    own = largest(allowed).confidence(confidence)
+    return bets.bound(guarantee, own) if 1 - own >= LEAST_ERROR else 0.0
+
+
+def unit_ceiling(m: int, runs: int, guarantee: bounds.Epsilon, confidence: float) -> float:
+    """Returns what a perfect attack would show for one unit, at a method's own `confidence`."""
+    return Bets.perfect(m, runs).bound(guarantee, min(confidence, 1 - LEAST_ERROR))
 
 
 def score_ceiling(m: int, runs: int, guarantee: bounds.Epsilon, confidence: float) -> float:

@@ -6,7 +6,7 @@ from typing import Any
 from jaxaudit.analysis.paper import Baselines
 from jaxaudit.analysis.roc import Exposure
 from jaxaudit.certificate import Certificate
-from jaxaudit.game.claims import Verdict
+from jaxaudit.game.claims import Claim, Verdict
 from jaxaudit.game.runs import Runs, Setting
 from jaxaudit.store.utility import Utility
 
@@ -24,6 +24,21 @@ class Bounds(Baselines):
     one_sided: float | None = None  # On ε, where only P_S ≤ e^ε·Q + δ is claimed.
     mu: float | None = None  # On μ of Gaussian unlearning.
     rho: float | None = None  # On ρ of zCDP.
+
+
+@dataclass(frozen=True)
+class PerUnit:
+    """Lower bounds for one unit: a record, or a group of records that are forgotten together.
+
+    Attributes:
+        epsilon: on ε, at the same δ as the bound for the whole set.
+        mu: on μ of Gaussian unlearning.
+        ceiling: the bound on ε that a perfect attack would give in an audit of this size.
+    """
+
+    epsilon: float
+    mu: float
+    ceiling: float
 
 
 @dataclass(frozen=True)
@@ -58,8 +73,12 @@ class Result:
         on_trial: whether the method counts for the verdict. A control does not, and nor does a
             method that the last command left out.
         ceiling: the bound that a perfect attack would give in an audit of this size.
+        per_unit: the bounds for one unit. None in a convex audit, with a request of the user's
+            own, and where runs share their trained models.
         certificate: the (ε, δ) that the method claims, if any.
         above_certificate: whether the bound at the certificate's δ refutes the certificate.
+        above_curve: whether the bound on μ or ρ refutes the value that the certificate's noise was
+            calibrated from. That refutes the method's analysis, and not its (ε, δ).
         caveat: what a reader should know about the method or its certificate.
         shared_training: whether runs with the same secret reused one trained model. If so, the
             bound is on ε for the worst trained model to start from.
@@ -84,8 +103,10 @@ class Result:
     records: int
     on_trial: bool
     ceiling: float
+    per_unit: PerUnit | None
     certificate: Certificate | None
     above_certificate: bool
+    above_curve: bool
     caveat: str | None
     shared_training: bool
     bounds: Bounds
@@ -103,6 +124,10 @@ class Result:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "together", self.epsilon)
+
+    def matching(self, claim: Claim | Certificate) -> "Result | PerUnit":
+        """Returns the `epsilon` and `ceiling` that a claim is held against: a unit's or its own."""
+        return self.per_unit if claim.per_unit and self.per_unit else self
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from jaxaudit import bounds
 from jaxaudit.attacks.two_gaussians import two_gaussians
+from jaxaudit.bounds.guarantees import is_one_sided
 from jaxaudit.bounds.two_samples import default_ranks, two_sample_bound
 
 # The luckiest of many thresholds flatters itself, so each is judged at this strict confidence.
@@ -22,7 +23,10 @@ class ReferenceLeak:
     new: Sides
 
     def bound(
-        self, guarantee: bounds.Epsilon, confidence: float, chosen_for: bounds.Epsilon | None = None
+        self,
+        guarantee: bounds.Guarantee,
+        confidence: float,
+        chosen_for: bounds.Guarantee | None = None,
     ) -> float:
         """Returns the bound at the threshold that held-out draws favour for `chosen_for`.
 
@@ -33,7 +37,7 @@ class ReferenceLeak:
             return 0.0
         known, count = len(self.held_out[1]), len(self.new[1])
         rank = max(
-            default_ranks(known, chosen_for.one_sided),
+            default_ranks(known, is_one_sided(chosen_for)),
             key=lambda rank: _at_rank(self.held_out, rank, chosen_for, _CHOICE_CONFIDENCE),
         )
         # Where the very best draw was the threshold, more draws allow a stricter one still.
@@ -69,5 +73,5 @@ def reference_ceiling(
     return _at_rank((np.ones(counts[0]), np.zeros(counts[1])), 1, guarantee, confidence)
 
 
-def _at_rank(sides: Sides, rank: int, guarantee: bounds.Epsilon, confidence: float) -> float:
+def _at_rank(sides: Sides, rank: int, guarantee: bounds.Guarantee, confidence: float) -> float:
     return two_sample_bound(*sides, guarantee, confidence, [rank])

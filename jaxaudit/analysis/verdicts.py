@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from jaxaudit import bounds
+from jaxaudit.analysis.readings import unit_ceiling
 from jaxaudit.analysis.results import Result, Results
 from jaxaudit.errors import InputError
 from jaxaudit.game.claims import Finding, Verdict, decide, voided
@@ -21,6 +22,11 @@ def check_testable(manifest: Manifest) -> None:
     for method in manifest.wanted:
         entry = manifest.methods[method]
         own = entry.certificate
+        if claim and claim.per_unit and not manifest.has_units(method):
+            raise InputError(
+                f"{method!r} has no bound for one unit, as that needs a pool of units, the default "
+                "request and a fresh training in every run; test a claim on the whole set"
+            )
         if not (claim and own and entry.shared_training):
             continue
         if claim.epsilon < own.epsilon or claim.guarantee.delta < own.delta:
@@ -38,11 +44,13 @@ def judge(
     claim, tried = manifest.claim, [result for result in results if result.on_trial]
     if not (claim and tried):
         return None
-    findings = [Finding.of(r.method, claim, r.epsilon, r.ceiling) for r in tried]
+    matching = {result.method: result.matching(claim) for result in tried}
+    findings = [Finding.of(name, claim, r.epsilon, r.ceiling) for name, r in matching.items()]
     if is_broken:
         return voided(claim, findings)
     confidence = first_confidence(manifest.confidence, len(manifest.wanted))  # Of a new audit.
     size = manifest.identity.pool.batches, manifest.runs.evaluation
+    ceiling = unit_ceiling if claim.per_unit else ceiling
     return decide(
         claim, findings, lambda m, runs: ceiling(m, runs, claim.guarantee, confidence), size
     )

@@ -27,8 +27,12 @@ def combine(manifest: PoolsManifest, reports: Sequence[Results]) -> Results:
 
 
 def _worst(pools: Sequence[str], results: Sequence[Result]) -> Result:
+    units = [result.per_unit for result in results if result.per_unit]
+    worst_unit = max(units, key=lambda unit: unit.epsilon, default=None)
     return replace(
         max(results, key=lambda result: result.epsilon),
+        per_unit=worst_unit and replace(worst_unit, mu=max(unit.mu for unit in units)),
+        above_curve=any(result.above_curve for result in results),
         above_certificate=any(result.above_certificate for result in results),
         degraded=any(result.degraded for result in results),
         collapsed=any(result.collapsed for result in results),

@@ -8,6 +8,7 @@ from jaxaudit.bounds.clopper_pearson import pairwise
 from jaxaudit.bounds.guarantees import Epsilon, Guarantee, Mu, Rho
 from jaxaudit.bounds.null_distribution import log_p_values
 from jaxaudit.bounds.paper import chernoff, median
+from jaxaudit.bounds.per_unit import per_unit_bound
 from jaxaudit.bounds.permutation_test import soft_log_p_values
 from jaxaudit.bounds.rank_test import from_log_p_values, rank_bound
 from jaxaudit.bounds.selection import Test, candidate_rs, ceiling, choose_r, choose_test
@@ -32,6 +33,7 @@ __all__ = [
     "log_p_values",
     "median",
     "pairwise",
+    "per_unit_bound",
     "rank_bound",
     "soft_log_p_values",
 ]

@@ -112,6 +112,10 @@ class Rho:
         return np.where(log_p < log_q, (divergence / _ORDERS).max(-1).clip(0), 0)
 
 
+def is_one_sided(guarantee: Guarantee) -> bool:
+    return isinstance(guarantee, Epsilon) and guarantee.one_sided
+
+
 def _coin(log_heads: Floats) -> tuple[Floats, Floats]:
     """The logs of both sides' probabilities, with a last axis for the orders."""
     return log_heads[..., None], np.log(-np.expm1(log_heads))[..., None]

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from scipy import optimize, special
 
 from jaxaudit.bounds.checks import check_levels, one_number_a_run
-from jaxaudit.bounds.guarantees import Epsilon
+from jaxaudit.bounds.guarantees import Epsilon, Guarantee, is_one_sided
 from jaxaudit.errors import check_count
 
 _RANK_FACTOR = 1.5
@@ -52,7 +52,7 @@ def from_two_samples(
 def two_sample_bound(
     scores: ArrayLike,
     reference: ArrayLike,
-    guarantee: Epsilon,
+    guarantee: Guarantee,
     confidence: float,
     ranks: Sequence[int] | None,
 ) -> float:
@@ -61,7 +61,7 @@ def two_sample_bound(
         np.sort(np.fmax(one_number_a_run(name, values), -np.inf))
         for name, values in (("scores", scores), ("reference", reference))
     )
-    ranks = default_ranks(len(chance), guarantee.one_sided) if ranks is None else ranks
+    ranks = default_ranks(len(chance), is_one_sided(guarantee)) if ranks is None else ranks
     best = 0.0
     for rank in ranks:
         check_count("a rank", rank, 1, len(chance))
@@ -80,7 +80,7 @@ def default_ranks(count: int, one_sided: bool = False) -> list[int]:
 
 
 def _at_rank(
-    real: tuple[int, int], chance: tuple[int, int], guarantee: Epsilon, level: float, floor: float
+    real: tuple[int, int], chance: tuple[int, int], guarantee: Guarantee, level: float, floor: float
 ) -> float:
     """The bound from one threshold, or `floor` if that is higher. Each pair is (count, of)."""
     log_rates = np.log(special.betaincinv(chance[0], chance[1] - chance[0] + 1, _LEVELS))

@@ -19,6 +19,7 @@ from jaxaudit.cli.options import (
     Out,
     Overrides,
     Part,
+    PerUnit,
     Source,
     load,
     show,
@@ -47,6 +48,7 @@ def run(
     epsilon: Epsilon = None,
     delta: Delta = None,
     one_sided: OneSided = False,
+    per_unit: PerUnit = False,
     stop_early: Annotated[
         bool, typer.Option(help="Stop once the claim is refuted for every method.")
     ] = True,
@@ -63,7 +65,7 @@ def run(
     """
     from jaxaudit.recipes import run_recipe
 
-    loaded, claim = load(recipe, overrides, delta), _claim(epsilon, one_sided)
+    loaded, claim = load(recipe, overrides, delta), _claim(epsilon, one_sided, per_unit)
     with process.stdout_to_stderr():
         process.configure_jax()
         speaks = process.join_hosts(distributed, coordinator, num_processes, process_id)
@@ -114,6 +116,7 @@ def report(
     epsilon: Epsilon = None,
     delta: Delta = None,
     one_sided: OneSided = False,
+    per_unit: PerUnit = False,
     out: Annotated[str | None, typer.Option(help="Save the page, table and figures here.")] = None,
     as_json: Json = False,
 ) -> int:
@@ -123,7 +126,7 @@ def report(
     """
     from jaxaudit.driver import load_report
 
-    claim = _claim(epsilon, one_sided)
+    claim = _claim(epsilon, one_sided, per_unit)
     result = load_report(folder, claim=claim, delta=delta)
     if out:
         result.save(out)
@@ -180,6 +183,7 @@ def analyze(
     epsilon: Epsilon = None,
     delta: Delta = None,
     one_sided: OneSided = False,
+    per_unit: PerUnit = False,
     confidence: Annotated[float, typer.Option(help="With which each bound holds.")] = 0.95,
     attack: Annotated[
         str, typer.Option(help="auto, shrunk, denoised, batchwise or joint.")
@@ -193,7 +197,7 @@ def analyze(
     """
     from jaxaudit.external import scores
 
-    claim = _claim(epsilon, one_sided)
+    claim = _claim(epsilon, one_sided, per_unit)
     result = scores.analyze(
         file,
         calibration_runs=calibration_runs,
@@ -242,12 +246,13 @@ app.command()(catalogue.recipes)
 app.command()(catalogue.methods)
 
 
-def _claim(epsilon: float | None, one_sided: bool) -> "Claim | None":
+def _claim(epsilon: float | None, one_sided: bool, per_unit: bool) -> "Claim | None":
     from jaxaudit.game.claims import Claim
 
-    if epsilon is None and one_sided:
-        raise InputError("--one-sided describes a claim; give --claim too")
-    return None if epsilon is None else Claim(epsilon, one_sided=one_sided)
+    if epsilon is None and (one_sided or per_unit):
+        option = "--one-sided" if one_sided else "--per-unit"
+        raise InputError(f"{option} describes a claim; give --claim too")
+    return None if epsilon is None else Claim(epsilon, one_sided=one_sided, per_unit=per_unit)
 
 
 def _status(result: "Report", claim: "Claim | None") -> int:

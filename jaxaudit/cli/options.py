@@ -34,6 +34,9 @@ Delta = Annotated[float | None, typer.Option("--delta", help="The δ of the boun
 OneSided = Annotated[
     bool, typer.Option("--one-sided", help="The claim is only that P ≤ e^ε·Q + δ, not the reverse.")
 ]
+PerUnit = Annotated[
+    bool, typer.Option("--per-unit", help="The claim is for one record or group, as DP-SGD's is.")
+]
 
 
 def load(recipe: str, overrides: list[str] | None, delta: float | None = None) -> "AnyRecipe":

@@ -40,7 +40,8 @@ def newton_step(
                 f"an example has norm {longest}; give a finite input_norm at least that"
             )
         sigma = newton_sensitivity(problem, input_norm or longest) * unit_sigma
-        certificate = ja.Certificate(epsilon, delta, nominal=input_norm is None and sigma > 0)
+        is_nominal = input_norm is None and sigma > 0
+        certificate = ja.Certificate(epsilon, delta, nominal=is_nominal, mu=1 / unit_sigma)
         pull = (
             len(problem.forget.x) / len(problem.retain.x) * loss.gradient(trained, problem.forget)
         )
@@ -93,5 +94,5 @@ def output_perturbation(*, epsilon: float, delta: float = 0.01, norm: float) -> 
         clip(problem.retrained),
         sigma,
         settings,
-        ja.Certificate(epsilon, delta),
+        ja.Certificate(epsilon, delta, mu=2 * norm / sigma),
     )

@@ -15,17 +15,20 @@ VOID = "void"  # The audit itself is at fault, as its retrained control leaks.
 
 @dataclass(frozen=True)
 class Claim:
-    """A claim that every method on trial achieves (ε, δ)-unlearning of all that a run forgets.
+    """A claim that every method on trial achieves (ε, δ)-unlearning.
 
     Attributes:
         epsilon: the claimed ε.
         delta: the claimed δ. By default the audit's.
         one_sided: whether only P_S ≤ e^ε·Q + δ is claimed, and not the reverse too.
+        per_unit: whether the claim is for one unit, a record or a group, as DP-SGD's is. By default
+            it is for all that a run forgets.
     """
 
     epsilon: float
     delta: float | None = None
     one_sided: bool = False
+    per_unit: bool = False
 
     def __post_init__(self) -> None:
         check_amount("the claim", self.epsilon)
@@ -79,9 +82,7 @@ def as_claim(claim: Claim | float | None, delta: float) -> Claim | None:
     if claim is None:
         return None
     claim = claim if isinstance(claim, Claim) else Claim(claim)
-    return Claim(
-        claim.epsilon, float(delta if claim.delta is None else claim.delta), claim.one_sided
-    )
+    return replace(claim, delta=float(delta if claim.delta is None else claim.delta))
 
 
 def on_trial(methods: Sequence[str]) -> list[str]:

@@ -40,8 +40,10 @@ def epsilon(report: Results) -> Section:
     """A bar for each method's bound, with marks for its ceiling, its certificate and the claim."""
     results = _highest(report, _MOST_BARS)
     ceilings = [(r.ceiling, y) for y, r in enumerate(results)]
-    certified = [(r.certificate.epsilon, y) for y, r in enumerate(results) if r.certificate]
-    claim = report.verdict.claim.epsilon if report.verdict else 0.0
+    own = [(r.certificate, y) for y, r in enumerate(results)]
+    certified = [(c.epsilon, y) for c, y in own if c and not c.per_unit]
+    claim = report.verdict.claim if report.verdict else None
+    claimed = [claim.epsilon] if claim and not claim.per_unit else []
 
     def bars(axes: Any) -> None:
         colours = [_CONTROL_COLOURS.get(r.method, COLOURS[0]) for r in results]
@@ -50,8 +52,8 @@ def epsilon(report: Results) -> Section:
         beside.set_ticks(range(len(results)), [*map(_bar_label, results)])
         beside.tick_params(length=0)
         beside.spines["right"].set_visible(False)
-        if report.verdict:
-            axes.axvline(claim, color=COLOURS[1], linestyle="--", label="claim")
+        if claimed:
+            axes.axvline(*claimed, color=COLOURS[1], linestyle="--", label="claim")
         # Linear up to 1 and logarithmic beyond, so that both 0 and a far ceiling show.
         axes.set_xscale("symlog", linthresh=1, linscale=0.5)
 
@@ -60,7 +62,7 @@ def epsilon(report: Results) -> Section:
         Series("ceiling", ceilings, "black", "|", bold),
         Series("certificate", certified, COLOURS[2], "x", bold),
     ]
-    widest = max(1, claim, *(x for x, _ in ceilings + certified))
+    widest = max(1, *claimed, *(x for x, _ in ceilings + certified))
     axes = {"xlabel": _axis(report), "xlim": (0, 1.3 * widest)}
     plot = Plot("epsilon", marks, axes, bars, [r.method for r in results], 1 + 0.27 * len(results))
     note = (
@@ -102,7 +104,15 @@ def utility(report: Results) -> Section:
 def all_methods(report: Results) -> Section:
     """The main table."""
     notes = [*wording.notes(report)]
-    return Section("All methods", _status(report), notes, tables.rows(report), place="main")
+    title = f"All methods, for {wording.records(report.records)}"
+    return Section(title, _status(report), notes, tables.rows(report), place="main")
+
+
+def per_unit(report: Results) -> Section:
+    """The bounds for one record, or for one group of records."""
+    title, rows = f"For {wording.unit(report.batch_size)}", tables.unit_rows(report)
+    notes = [] if report.broken else [wording.unit_note(report)]
+    return Section(title, _status(report), notes, rows, place="main" if rows else "panel")
 
 
 def overlaps(report: Results) -> Section:
@@ -245,6 +255,7 @@ SECTIONS = (
     epsilon,
     utility,
     all_methods,
+    per_unit,
     overlaps,
     roc,
     steps,

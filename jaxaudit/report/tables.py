@@ -16,6 +16,21 @@ def rows(report: Results) -> list[Row]:
     return [row for result in report.results for row in _rows(result, report)]
 
 
+def unit_rows(report: Results) -> list[Row]:
+    """Returns a row of text for each method that has bounds for one unit."""
+    return [
+        {
+            "method": result.method,
+            "ε_LB": rounded_down(result.per_unit.epsilon),
+            "ceiling": rounded_down(result.per_unit.ceiling),
+            "μ_LB": rounded_down(result.per_unit.mu),
+            "certified\nε, δ": describe(result.certificate, per_unit=True),
+        }
+        for result in report.results
+        if result.per_unit
+    ]
+
+
 def frame(report: Results) -> Any:
     """Returns the same rows as a DataFrame, with every column of report.csv."""
     import pandas as pd
@@ -43,7 +58,7 @@ def _rows(result: Result, report: Results) -> Iterator[Row]:
         "worst-start\nε_LB": rounded_down(result.epsilon) if result.shared_training else "",
         **{f"{pool}\npool": rounded_down(bound) for pool, bound in result.by_pool.items()},
         "ceiling": rounded_down(result.ceiling),
-        "certified\nε, δ": describe(result.certificate),
+        "certified\nε, δ": describe(result.certificate, per_unit=False),
         **{
             head: f"{result.diagnostics[name]:.3g}" for head, name in report.description.diagnostics
         },
@@ -77,7 +92,12 @@ def _records(result: Result, report: Results) -> Iterator[dict[str, Any]]:
         "collapsed": result.collapsed,
         "degraded": result.degraded,
         "ceiling": result.ceiling,
+        **{
+            f"per_unit_{name}": getattr(result.per_unit, name, None)
+            for name in ("epsilon", "mu", "ceiling")
+        },
         "certified_epsilon": claim.epsilon if claim else None,
+        "certified_per_unit": claim.per_unit if claim else None,
         "verdict": next((f.outcome for f in findings if f.method == result.method), None),
         **asdict(result.bounds),
         "auc": exposure.auc if exposure else None,

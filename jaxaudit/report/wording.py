@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from jaxaudit.analysis.results import Result, Results
 from jaxaudit.certificate import Certificate
-from jaxaudit.game.claims import NOT_REFUTED, REFUTED, Verdict
+from jaxaudit.game.claims import NOT_REFUTED, REFUTED, Claim, Verdict
 from jaxaudit.game.names import CONTROL_NAMES
 from jaxaudit.store.utility import Utility
 
@@ -39,8 +39,9 @@ def percent(share: float) -> str:
     return f"{share * 100:.7g}%"
 
 
-def describe(certificate: Certificate | None) -> str:
-    if certificate is None:
+def describe(certificate: Certificate | None, per_unit: bool | None = None) -> str:
+    """Returns a certificate's ε and δ, unless it is of another kind than `per_unit` asks for."""
+    if certificate is None or per_unit not in (None, certificate.per_unit):
         return ""
     return f"{'nominal ' * certificate.nominal}{certificate.epsilon:g}, {certificate.delta:g}"
 
@@ -52,6 +53,16 @@ def amount(utility: Utility, value: float) -> str:
 def records(count: int) -> str:
     """Returns the words for how many records an ε is about."""
     return "one record" if count == 1 else f"{count:,} records at once"
+
+
+def unit(size: int) -> str:
+    """Returns the words for one unit of so many records."""
+    return "one record" if size == 1 else f"one group of {size:,} records"
+
+
+def subject(report: Results, claim: Claim | Certificate) -> str:
+    """Returns the words for what a claim is about."""
+    return unit(report.batch_size) if claim.per_unit else records(report.records)
 
 
 def names(methods: Iterable[str]) -> str:
@@ -110,9 +121,8 @@ def warnings(report: Results) -> Iterator[str]:
             "The attack found nothing even without unlearning, so a low bound here says nothing. "
             "Use more runs, or a pool that exposes more."
         )
-    refuted = names(r.method for r in report.results if r.on_trial and r.above_certificate)
-    if refuted and not report.broken:
-        yield _above_certificate(report, refuted)
+    if not report.broken:
+        yield from _refuted_certificates(report)
     if report.unfinished:
         yield f"Runs are still missing for: {names(report.unfinished)}."
 
@@ -130,7 +140,10 @@ def notes(report: Results) -> Iterator[str]:
         larger = ", or at the claim's if that is larger" * bool(report.verdict)
         yield f"A certified method is audited at its own δ{larger}."
     if safe := names(
-        r.method for r, claim in claims if r.ceiling <= claim.epsilon and r.delta == claim.delta
+        r.method
+        for r, claim in claims
+        if (claim.per_unit and not r.per_unit)
+        or (r.matching(claim).ceiling <= claim.epsilon and r.delta == claim.delta)
     ):
         yield f"No attack at this size could refute the certificate of: {safe}."
     for caveat in dict.fromkeys(result.caveat for result in report.results if result.caveat):
@@ -150,6 +163,17 @@ def notes(report: Results) -> Iterator[str]:
             for look in report.other_looks
         )
         yield f"This audit was also read at {earlier}, and its bounds allow for that."
+
+
+def unit_note(report: Results) -> str:
+    """Returns what the bounds for one unit claim."""
+    word = "record" if report.batch_size == 1 else "group"
+    return (
+        f"The claim for {unit(report.batch_size)} is that the model looks as if that {word} had "
+        "never come, all else equal, the others' deletions included. DP training meets it if the "
+        "unlearning never reads the forget set. μ is that of Gaussian unlearning. "
+        f"{_level(report)}, the true ε is at least ε_LB, and likewise for μ."
+    )
 
 
 def _leaking_control(report: Results) -> str:
@@ -205,16 +229,31 @@ def _lost_utility(report: Results, degraded: Sequence[Result]) -> str:
     )
 
 
-def _above_certificate(report: Results, methods: str) -> str:
-    text = f"ε_LB is above the certificate of: {methods}."
-    if any(r.certificate and r.certificate.delta != r.delta for r in report.results):
-        text += " That is its bound at the certificate's own δ, and not at the claim's."
-    if report.records == 1:
-        return text
-    return (
-        f"{text} That refutes it as a claim on {records(report.records)}. It does not refute a "
-        "claim on one record, such as DP-SGD's, which allows a far larger ε for so many."
-    )
+def _refuted_certificates(report: Results) -> Iterator[str]:
+    claims = [(r, r.certificate) for r in report.results if r.on_trial and r.certificate]
+    for per_unit in (False, True):
+        if found := [(r, c) for r, c in claims if r.above_certificate and c.per_unit == per_unit]:
+            text = f"ε_LB is above the certificate of: {names(r.method for r, _ in found)}."
+            if any(claim.delta != r.delta for r, claim in found):
+                text += " That is its bound at the certificate's own δ, and not at the claim's."
+            text += f" That refutes it as a claim on {subject(report, found[0][1])}."
+            if not per_unit and report.records > 1:
+                text += (
+                    " It does not refute a claim on one record, such as DP-SGD's. A certificate of "
+                    "that kind says per_unit=True."
+                )
+            yield text
+    if methods := names(f"{r.method} ({_curve(c)})" for r, c in claims if r.above_curve):
+        yield (
+            f"The leak is larger than the noise was calibrated for in: {methods}. That refutes the "
+            "analysis behind the certificate, or its implementation. It does not by itself refute "
+            "the certificate's (ε, δ)."
+        )
+
+
+def _curve(claim: Certificate) -> str:
+    values = {"μ": claim.mu, "ρ": claim.rho}
+    return ", ".join(f"{name} = {value:.3g}" for name, value in values.items() if value is not None)
 
 
 def _unchecked(report: Results) -> Iterator[str]:
@@ -246,16 +285,19 @@ def _level(report: Results) -> str:
 
 
 def _at_least(report: Results, found: Sequence[Result]) -> str:
+    claim = report.verdict.claim if report.verdict else Claim(0)
     listed = names(
-        f"{r.method} has {'worst-start ' * r.shared_training}ε ≥ {rounded_down(r.epsilon)}"
+        f"{r.method} has {'worst-start ' * r.shared_training}"
+        f"ε ≥ {rounded_down(r.matching(claim).epsilon)}"
         for r in found
     )
-    return f"{_level(report)}: {listed}, for {records(report.records)}.{_scope(report, found)}"
+    return f"{_level(report)}: {listed}, for {subject(report, claim)}.{_scope(report, found)}"
 
 
 def _on_claim(found: Verdict, report: Results) -> tuple[str, str]:
     claim = found.claim
     stated = f"{'one-sided ' * claim.one_sided}claim ε = {claim.epsilon:g} at δ = {claim.delta:g}"
+    stated += f" for {unit(report.batch_size)}" * claim.per_unit
     if found.outcome == REFUTED:
         refuted = [report[f.method] for f in found.findings if f.outcome == REFUTED]
         text = _at_least(report, refuted)
@@ -268,7 +310,7 @@ def _on_claim(found: Verdict, report: Results) -> tuple[str, str]:
     if found.outcome == NOT_REFUTED:
         best = max(found.findings, key=lambda finding: finding.epsilon)
         return f"The {stated} is not refuted", (
-            f"{_level(report)}, the highest bound on ε for {records(report.records)} is "
+            f"{_level(report)}, the highest bound on ε for {subject(report, claim)} is "
             f"{rounded_down(best.epsilon)}, that of {best.method}. "
             "That does not confirm the claim: a stronger attack or more runs may yet refute it."
         )
@@ -282,7 +324,7 @@ def _on_claim(found: Verdict, report: Results) -> tuple[str, str]:
         if needed
     ]
     return f"This audit could not have refuted the {stated}", (
-        f"Even a perfect attack would show only {ceiling}, for {records(report.records)}. "
+        f"Even a perfect attack would show only {ceiling}, for {subject(report, claim)}. "
         + (
             f"It could in a new audit with {' or '.join(sizes)}."
             if sizes

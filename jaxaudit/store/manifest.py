@@ -74,7 +74,9 @@ class Entry(pydantic.BaseModel, frozen=True, extra="forbid"):
 
     def identity(self) -> Settings:
         """What may not change once runs are stored."""
-        claims = self.model_dump(mode="json", include={"certificate", "steps"})
+        # A certificate's other fields change neither a score nor the choice of a test.
+        fixed: Any = {"certificate": {"epsilon", "delta", "nominal", "any_start"}, "steps": True}
+        claims = self.model_dump(mode="json", include=fixed)
         return {**self.settings, **{f"the method's {key}": claims[key] for key in claims}}
 
 
@@ -165,6 +167,11 @@ class Manifest(Stored, frozen=True, extra="forbid"):
         """How many each run forgets together. A convex audit forgets its only batch."""
         sizes, own = self.identity.pool, self.identity.task.get("records")
         return own if isinstance(own, int) else max(1, sizes.batches // 2) * sizes.batch_size
+
+    def has_units(self, method: str) -> bool:
+        """Whether each sign of a secret adds one unit to a fresh training, as ε per unit needs."""
+        is_plain = self.identity.pool.batches > 1 and "request" not in self.identity.task
+        return is_plain and not self.methods[method].shared_training
 
     @property
     def guarantee(self) -> bounds.Epsilon:

@@ -70,8 +70,8 @@ def model_clipping(
 
     Examples:
         >>> import jaxaudit as ja
-        >>> ja.model_clipping(epsilon=2.0, norm=1.0, noisy_steps=3).certificate
-        Certificate(epsilon=2.0, delta=1e-05, nominal=False, any_start=True)
+        >>> ja.model_clipping(epsilon=2.0, norm=1.0, noisy_steps=3).certificate.epsilon
+        2.0
     """
     check_positive("norm", norm)
     check_positive("start_norm", start_norm)
@@ -182,10 +182,11 @@ def gradient_clipping(
             noisy_steps = min(noisy_steps, math.ceil(decayed))
     check_count("noisy_steps", noisy_steps, 1)
 
+    gaussian.check_target(epsilon, delta)
+    unit = gaussian.least(lambda sigma: zcdp_epsilon(1 / (2 * sigma**2), delta) <= epsilon)
+
     def choose_noise(total: int) -> tuple[float, int]:
-        shift = effective_sensitivity(start_norm, stride, shrink, noisy_steps)
-        unit = gaussian.least(lambda sigma: zcdp_epsilon(1 / (2 * sigma**2), delta) <= epsilon)
-        return shift * unit, noisy_steps
+        return effective_sensitivity(start_norm, stride, shrink, noisy_steps) * unit, noisy_steps
 
     def perturb(key: jax.Array, model: nnx.Module, job: ja.Job, sigma: float, steps: int) -> Any:
         return ja.fit(
@@ -201,7 +202,8 @@ def gradient_clipping(
         )
 
     optimizer = ja.Optimizer(learning_rate, schedule, clip_norm, rule)
-    return _then_descend(choose_noise, perturb, epsilon, delta, epochs, optimizer)
+    rho = 1 / (2 * unit**2)
+    return _then_descend(choose_noise, perturb, epsilon, delta, epochs, optimizer, rho)
 
 
 def effective_sensitivity(start_norm: float, stride: float, shrink: float, steps: int) -> float:
@@ -230,6 +232,7 @@ def _then_descend(
     delta: float,
     epochs: int,
     optimizer: ja.Optimizer,
+    rho: float | None = None,
 ) -> ja.Method:
     """Returns the method that takes noisy steps, and then plain ones until `epochs` are used up.
 
@@ -240,7 +243,7 @@ def _then_descend(
     certificate = None
     if epsilon is not None:
         gaussian.check_target(epsilon, delta)
-        certificate = ja.Certificate(epsilon, delta, any_start=True)
+        certificate = ja.Certificate(epsilon, delta, any_start=True, rho=rho)
 
     def unlearn(key: jax.Array, model: nnx.Module, job: ja.Job) -> tuple[nnx.Module, dict]:
         noisy_key, descent_key, sample_key = jax.random.split(key, 3)

@@ -72,12 +72,13 @@ def rewind(
                 f"with {constants} it needs noise beyond float32; "
                 "rewind more steps or lower the learning rate"
             )
+        mu = 1 / gaussian.least_sigma(1.0, epsilon, delta)
         unmet = _unmet_condition(context, rate, constants["smoothness"])
         return ja.Method(
             functools.partial(_unlearn, rewind_steps, sigma),
             train,
             settings=settings | constants,
-            certificate=None if unmet else ja.Certificate(epsilon, delta, nominal=True),
+            certificate=None if unmet else ja.Certificate(epsilon, delta, nominal=True, mu=mu),
             caveat=unmet and f"No certificate: {unmet}.",
         )
 

@@ -74,10 +74,13 @@ def test_an_audit_is_reported_whole(jaxaudit, name):
     assert [now[key] for key in EXACT] == [then[key] for key in EXACT]
     assert not now["unfinished"]
     if then["verdict"]:
-        assert all(now["verdict"][key] == then["verdict"][key] for key in ("claim", "outcome"))
+        assert now["verdict"]["outcome"] == then["verdict"]["outcome"]
+        assert now["verdict"]["claim"] == then["verdict"]["claim"] | {"per_unit": False}
     for new, old in zip(now["results"], then["results"], strict=True):
-        for key in ("method", "delta", "certificate", "caveat", "diverged"):
+        for key in ("method", "delta", "caveat", "diverged"):
             assert new[key] == old[key]
+        later = {"per_unit": False, "mu": None, "rho": None}
+        assert new["certificate"] == (old["certificate"] and old["certificate"] | later)
         for key in ("utility", "diagnostics"):
             assert new[key] == pytest.approx(old[key])
         assert [step["step"] for step in new["steps"]] == [step["step"] for step in old["steps"]]
