@@ -13,8 +13,8 @@ from scipy import stats
 
 from jaxaudit import bounds
 from jaxaudit.analysis.allowances import in_file, in_folder
+from jaxaudit.analysis.calibrated import Trial
 from jaxaudit.analysis.p_values import find_leak
-from jaxaudit.analysis.readings import Trial
 from jaxaudit.game.runs import Runs
 from jaxaudit.research.mechanisms import draw_secrets
 from jaxaudit.store.manifest import Entry, Identity, Manifest, Sizes

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from jaxaudit import bounds
 from jaxaudit.certificate import audited_delta
+from jaxaudit.game.designs import LIRA
 from jaxaudit.store import looks
 from jaxaudit.store.looks import Look
 from jaxaudit.store.manifest import Manifest
@@ -16,6 +17,7 @@ class Allowance(NamedTuple):
     runs: int  # The evaluation runs that were planned.
     share: float  # Of the audit's error rate.
     chosen_for: bounds.Epsilon
+    has_control: bool = False  # Whether `retrain` was there by then, to serve as a reference.
 
     def confidence(self, overall: float) -> float:
         return 1 - self.share * (1 - overall)
@@ -30,7 +32,7 @@ def in_folder(manifest: Manifest, method: str) -> list[Allowance]:
         known = {name for earlier in manifest.looks[:number] for name in earlier.methods}
         chosen_for = bounds.Epsilon(audited_delta(certificate, look.delta), look.one_sided)
         share = looks.nth_share(number) / len(known)
-        return Allowance(look.setting.runs.evaluation, share, chosen_for)
+        return Allowance(look.setting.runs.evaluation, share, chosen_for, "retrain" in known)
 
     return [allowance(*numbered) for numbered in _looks_at(manifest, method)]
 
@@ -41,8 +43,11 @@ def in_file(manifest: Manifest, method: str) -> list[Allowance]:
     It may be analysed again without its folder, so its tests do not follow δ either.
     """
     runs, for_size = manifest.runs, 1.0
-    if manifest.identity.seed is None:  # A challenge has a seed, and only one size.
-        for_size = looks.size_share(runs.total)
+    # A challenge has a seed. It has only one size, and so has LiRA's matrix.
+    if manifest.identity.seed is None and manifest.design != LIRA:
+        for_size = (looks.size_share if runs.calibration else looks.uncalibrated_size_share)(
+            runs.total
+        )
         if (planned := manifest.identity.task.get("planned_runs")) is not None:
             for_size = (for_size + (planned == runs.evaluation)) / 2
     shares = [looks.methods_share(len(manifest.methods), n) for n, _ in _looks_at(manifest, method)]

@@ -13,6 +13,7 @@ from jaxaudit.digests import json_digest
 from jaxaudit.engine.fingerprints import fingerprint
 from jaxaudit.errors import InputError
 from jaxaudit.game.claims import Claim, as_claim, on_trial
+from jaxaudit.game.runs import MIN_CALIBRATION
 
 # An `attacks.Attack`, or a function `(known, signs, new) → weights`.
 OwnAttack = Any
@@ -43,6 +44,11 @@ class AuditConfig:
 
     def check(self, methods: Iterable[str], *, m: int, calibration: int) -> None:
         """Refuses an attack that these sizes do not allow, and a claim with nothing on trial."""
+        if not calibration and self.attack != "auto":
+            raise InputError(
+                "an audit without calibration runs has attacks of its own; "
+                f"leave the attack out, or give it {MIN_CALIBRATION} or more calibration runs"
+            )
         if not self.own_attack:
             eligible(self.attack, m=m, calibration=calibration)
         if self.claim is not None:
@@ -70,14 +76,18 @@ def is_own(attack: str) -> bool:
 
 
 def find_leak_afresh(
-    scores: np.ndarray, signs: np.ndarray, calibration: int, attack: str | OwnAttack
+    scores: np.ndarray,
+    signs: np.ndarray,
+    calibration: int,
+    attack: str | OwnAttack,
+    log_odds: np.ndarray | None = None,
 ) -> Leak:
     """Runs `find_leak`, and refuses an attack that remembers anything from this use.
 
     All methods share their secrets, so what it kept from one would give away those of the next.
     """
     before = fingerprint(attack).digest
-    leak = find_leak(scores, signs, calibration, attack)
+    leak = find_leak(scores, signs, calibration, attack, log_odds)
     if fingerprint(attack).digest != before:
         raise InputError(
             "the attack changes an object or a global outside itself, where it could keep secrets "

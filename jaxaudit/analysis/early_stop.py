@@ -42,7 +42,7 @@ class EarlyStop:
     def is_due(self, last: Run) -> bool:
         manifest = self.folder.manifest
         is_within = last.phase == 1 and self._due <= last.number + 1 < manifest.runs.evaluation
-        return manifest.stops_early and is_within
+        return manifest.stops_early and is_within and manifest.runs.calibration > 0
 
     def is_reached(self, last: Run) -> bool:
         """Call it when `last` has been stored."""

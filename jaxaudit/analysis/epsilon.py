@@ -10,7 +10,7 @@ from jaxaudit import bounds
 from jaxaudit.analysis import allowances
 from jaxaudit.analysis.allowances import Allowance
 from jaxaudit.analysis.config import OwnAttack
-from jaxaudit.analysis.readings import Reading, finite_means
+from jaxaudit.analysis.readings import Reading, finite_means, has_reference_run
 from jaxaudit.analysis.results import Description, Result, Results
 from jaxaudit.analysis.verdicts import Ceiling, check_testable, judge
 from jaxaudit.certificate import audited_delta
@@ -55,7 +55,9 @@ def analyse(analysis: Analysis, folder: Folder, attack: OwnAttack | None = None)
     for method in manifest.methods:
         if method in unpaid or not (evidence := folder.read_made(method)):
             continue
-        reading = analysis.read(folder, method, evidence, analysis.allow(manifest, method), attack)
+        if not has_reference_run(folder, allowed := analysis.allow(manifest, method)):
+            continue
+        reading = analysis.read(folder, method, evidence, allowed, attack)
         results[method] = _result(method, evidence, manifest, reading)
         means[method] = _mean_utility(results[method], evidence, manifest.utility)
         is_broken |= method == "retrain" and _leaks_beyond_doubt(reading, manifest)
@@ -69,12 +71,13 @@ def analyse(analysis: Analysis, folder: Folder, attack: OwnAttack | None = None)
         broken=is_broken,
         unfinished=tuple(method for method in manifest.wanted if method not in results),
         protocol=manifest.protocol,
+        secrets=manifest.design,
         seed=manifest.identity.seed,
         fixed_start=manifest.identity.task.get("init_seed") is not None,
         pool=manifest.pool,
         batches=sizes.batches,
         batch_size=sizes.batch_size,
-        records=manifest.records,
+        records=max((result.records for result in rows), default=manifest.records),
         runs=manifest.made,
         runs_saved=manifest.runs.evaluation - manifest.made.evaluation,
         other_looks=tuple(
@@ -108,7 +111,7 @@ def _result(method: str, evidence: Evidence, manifest: Manifest, reading: Readin
         method=method,
         epsilon=reading.bound(guarantee, confidence),
         delta=guarantee.delta,
-        records=manifest.records,
+        records=_records(manifest, evidence),
         on_trial=method in manifest.wanted and method not in CONTROL_NAMES,
         certificate=certificate,
         above_certificate=bool(certificate and exceeds(own, certificate.epsilon)),
@@ -123,6 +126,14 @@ def _result(method: str, evidence: Evidence, manifest: Manifest, reading: Readin
         seconds=float(evidence.seconds.sum()),
         **reading.details(guarantee),
     )
+
+
+def _records(manifest: Manifest, evidence: Evidence) -> int:
+    """Returns how many records the bound is for: the most that any run under test forgot."""
+    if manifest.protocol == "convex" or "records" in manifest.identity.task:
+        return manifest.records
+    seen = (evidence.signs[manifest.runs.calibration :] > 0).sum(1)
+    return int(seen.max()) * manifest.identity.pool.batch_size
 
 
 def _leaks_beyond_doubt(retrained: Reading, manifest: Manifest) -> bool:

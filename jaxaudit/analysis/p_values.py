@@ -15,6 +15,7 @@ from jaxaudit.attacks.transforms import SCALES, rescale
 from jaxaudit.bounds import candidates
 from jaxaudit.bounds.permutation_test import listed_log_p_values
 from jaxaudit.errors import InputError, check_choice
+from jaxaudit.game.designs import Secrets, is_balanced
 
 # Of the error rate, where the number of runs may depend on what they show.
 ANYTIME_SHARE = 0.2
@@ -108,7 +109,11 @@ def bound_leak(
 
 
 def find_leak(
-    scores: np.ndarray, signs: np.ndarray, calibration: int, attack: str | AttackFunction = "auto"
+    scores: np.ndarray,
+    signs: np.ndarray,
+    calibration: int,
+    attack: str | AttackFunction = "auto",
+    log_odds: np.ndarray | None = None,
 ) -> Leak:
     """Attacks every run's scores, and returns the weights and p-values.
 
@@ -118,6 +123,8 @@ def find_leak(
         calibration: the number of calibration runs, which teach the attack and make every choice.
         attack: a name in `attacks.ATTACKS`, "auto" for the best on held-out calibration runs, an
             `attacks.Attack`, or a function `(known, signs, new) → weights`.
+        log_odds: of each batch being seen, given the earlier runs, [runs, m]. By default each
+            secret is uniform given its size.
 
     Returns:
         The results of the evaluation runs, and the held-out p-values of calibration runs.
@@ -132,7 +139,8 @@ def find_leak(
         name, scale, known = choose_attack(scores[:calibration], known_signs, attack)
         chosen, scaled = ATTACKS[name], rescale(scale, scores, calibration)
     new = in_turn(chosen, scaled, signs, calibration, refit=attack not in paper.NAMES)
-    return Leak(name, scale, join(known, known_signs), join(new, secrets), new.weights)
+    log_p = join(new, secrets, log_odds=None if log_odds is None else log_odds[calibration:])
+    return Leak(name, scale, join(known, known_signs), log_p, new.weights)
 
 
 def choose_attack(scores: np.ndarray, signs: np.ndarray, attack: str) -> tuple[str, str, Guesses]:
@@ -146,31 +154,39 @@ def choose_attack(scores: np.ndarray, signs: np.ndarray, attack: str) -> tuple[s
     def weakness(option: tuple[str, str, Guesses]) -> float:
         return float(join(option[2], signs, rough=True).mean())
 
-    first, *others = eligible(attack, m=signs.shape[1], calibration=len(signs))
+    first, *others = eligible(
+        attack, m=signs.shape[1], calibration=len(signs), balanced=is_balanced(signs)
+    )
     scales = ["linear"] if attack in paper.NAMES else SCALES
     best = min((attempt(first, scale) for scale in scales), key=weakness)
     return min([best, *(attempt(name, best[1]) for name in others)], key=weakness)
 
 
-def join(guesses: Guesses, signs: np.ndarray, *, rough: bool = False) -> np.ndarray:
+def join(
+    guesses: Guesses, signs: np.ndarray, *, rough: bool = False, log_odds: np.ndarray | None = None
+) -> np.ndarray:
     """Returns each run's log p-value, by comparing the attack's guess with the run's secret."""
     signs = signs[: len(guesses.weights)]
-    if guesses.likelihoods is not None:
+    if guesses.likelihoods is not None and Secrets(signs, log_odds=log_odds).are_balanced:
         return listed_log_p_values(guesses.likelihoods, signs)
-    return bounds.soft_log_p_values(guesses.weights, signs, rough=rough)
+    return bounds.soft_log_p_values(guesses.weights, signs, rough=rough, log_odds=log_odds)
 
 
-def eligible(attack: str, *, m: int, calibration: int) -> list[str]:
+def eligible(attack: str, *, m: int, calibration: int, balanced: bool = True) -> list[str]:
     """Returns the attacks that `attack`, a name or "auto", leaves to choose from at these sizes."""
     check_choice("attack", attack, ["auto", *ATTACKS])
     obstacle = None
-    if m > candidates.MAX_LISTED:
+    if not balanced:
+        obstacle = "these secrets differ in size; leave the attack out"
+    elif m > candidates.MAX_LISTED:
         most = candidates.MAX_LISTED
         obstacle = f"{m:,} batches have too many; set pool.batches to {most} or less"
     elif calibration < (needed := paper.MIN_RUNS_OF_EACH * candidates.count(m)):
         obstacle = f"{calibration:,} are too few; set runs.calibration to {needed:,} or more"
     if attack == "auto":
-        return [name for name in ATTACKS if name != "joint" or not obstacle]
+        # Stored audits of balanced secrets were read without `moderated`, and have not paid for it.
+        is_left_out = {"joint": obstacle, "moderated": balanced}
+        return [name for name in ATTACKS if not is_left_out.get(name)]
     if attack == "joint" and obstacle:
         raise InputError(
             f"the joint attack needs calibration runs of every possible secret, and {obstacle}"

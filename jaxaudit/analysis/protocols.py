@@ -45,7 +45,7 @@ _FOREIGN = Description(
 _REPLICAS = Analysis(
     readings.ScoreReading,
     allowances.in_folder,
-    readings.score_ceiling,
+    readings.new_ceiling,
     Description(_BATCHES, _OUR_FAULT),
 )
 _PROGRAM = _REPLICAS._replace(description=_FOREIGN, may_lack_utility=True)

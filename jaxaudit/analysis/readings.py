@@ -7,22 +7,24 @@ from typing import Any, Protocol
 import numpy as np
 
 from jaxaudit import bounds
-from jaxaudit.analysis import p_values
-from jaxaudit.analysis.allowances import Allowance, largest
+from jaxaudit.analysis.allowances import Allowance
+from jaxaudit.analysis.calibrated import Calibrated, bet_bound, score_ceiling
 from jaxaudit.analysis.config import OwnAttack, find_leak_afresh, is_own
-from jaxaudit.analysis.p_values import ANYTIME_SHARE, LEAST_ERROR, Leak, fixed_confidence
+from jaxaudit.analysis.few_runs import FewRuns
+from jaxaudit.analysis.p_values import Leak
 from jaxaudit.analysis.paper import Baselines, bound_as_the_paper
 from jaxaudit.analysis.results import Bounds, Choice, PerUnit, StepResult
 from jaxaudit.analysis.roc import measure_exposure, measure_sides
 from jaxaudit.analysis.two_sample import find_reference_leak, reference_ceiling
+from jaxaudit.analysis.uncalibrated import Uncalibrated, few_runs_ceiling
 from jaxaudit.bounds.per_unit import Bets
+from jaxaudit.game.claims import Claim
+from jaxaudit.game.designs import Secrets
+from jaxaudit.game.runs import REFERENCE, Runs
 from jaxaudit.store import Evidence, Folder
 from jaxaudit.store.chunks import PARTS
 
 _DELTAS = (0.0, 1e-8, 1e-6, 1e-4, 1e-3, 0.01, 0.03, 0.1, 0.3, 0.5)
-# Tests are chosen as if for this confidence. Were they to follow the user's, or the number of
-# methods in a file, then changing either would be another try.
-_CHOICE_CONFIDENCE = 0.99
 
 
 class Reading(Protocol):
@@ -36,27 +38,6 @@ class Reading(Protocol):
         """Returns the fields of the method's `Result` that depend on the kind of evidence."""
 
 
-class Trial:
-    """Bounds from one p-value for each run. More runs never lower them."""
-
-    def __init__(self, leak: Leak, allowed: list[Allowance]):
-        self._looks = [(a, p_values.Reading(leak, a.runs, may_stop=True)) for a in allowed]
-        self.tests = [look.choose(a.chosen_for, _CHOICE_CONFIDENCE) for a, look in self._looks]
-
-    def bound(self, guarantee: bounds.Guarantee, confidence: float) -> float:
-        """One test serves every δ and both kinds of claim, so that all their bounds hold together.
-
-        Another family of guarantees has a test of its own.
-        """
-        tests = self.tests
-        if not isinstance(guarantee, bounds.Epsilon):
-            tests = [look.choose(guarantee, _CHOICE_CONFIDENCE) for _, look in self._looks]
-        return max(
-            look.bound(guarantee, allowance.confidence(confidence), test)
-            for (allowance, look), test in zip(self._looks, tests, strict=True)
-        )
-
-
 class ScoreReading:
     """The reading of runs in which each example has scores, and each run a secret."""
 
@@ -68,37 +49,36 @@ class ScoreReading:
         allowed: list[Allowance],
         attack: OwnAttack | None,
     ):
-        self._folder, self._evidence, self._allowed = folder, evidence, allowed
+        self._folder, self._evidence = folder, evidence
         self._steps = folder.manifest.methods[method].steps
-        leaks = [_leak(folder, method, evidence, s, attack) for s in range(len(self._steps) + 1)]
-        self._leak = leaks[-1]
-        *self._unfinished, self._released = (Trial(leak, allowed) for leak in leaks)
         self._has_units = folder.manifest.has_units(method)
-        self._bets = Bets.on(self._leak.weights, evidence.signs[-len(self._leak.weights) :])
+        self._secrets = Secrets.of(evidence.signs, folder.manifest.design)
+        models = range(len(self._steps) + 1)
+        found = [
+            _attacked(folder, method, evidence, n, self._secrets, allowed, attack) for n in models
+        ]
+        *self._unfinished, self._released = found
 
     def bound(self, guarantee: bounds.Guarantee, confidence: float) -> float:
         return self._released.bound(guarantee, confidence)
 
     def per_unit(self, guarantee: bounds.Guarantee, confidence: float) -> float:
-        return unit_bound(self._bets, self._allowed, guarantee, confidence)
+        return self._released.per_unit(guarantee, confidence)
 
     def details(self, guarantee: bounds.Epsilon) -> dict[str, Any]:
-        manifest, evidence, leak = self._folder.manifest, self._evidence, self._leak
-        runs, confidence = manifest.runs, manifest.confidence
+        confidence, released = self._folder.manifest.confidence, self._released
         utility = [
             finite_means(dict(zip(PARTS, model.T, strict=True)))
-            for model in evidence.utility.swapaxes(0, 1)
+            for model in self._evidence.utility.swapaxes(0, 1)
         ]
         each_step = 1 - (1 - confidence) / max(1, len(self._steps))
         steps = zip(self._steps, self._unfinished, utility, strict=False)
-        present = [allowance.runs for allowance in self._allowed].index(runs.evaluation)
-        secrets = evidence.signs[runs.calibration :]
         with ThreadPoolExecutor(1) as other:  # Both mostly sort, which XLA does on one core.
             baselines = other.submit(self._baselines, guarantee.delta)
-            exposure = measure_exposure(leak.weights, secrets, self._folder.pool)
+            exposure = measure_exposure(released.weights, released.secrets.signs, self._folder.pool)
         return {
-            "ceiling": self._ceiling(guarantee),
-            "per_unit": self._per_unit(guarantee) if self._has_units else None,
+            "ceiling": released.ceiling(guarantee, confidence),
+            "per_unit": self._per_unit(guarantee, confidence) if self._has_units else None,
             "bounds": Bounds(
                 **asdict(baselines.result()),
                 one_sided=self.bound(replace(guarantee, one_sided=True), confidence),
@@ -109,34 +89,24 @@ class ScoreReading:
                 (delta, self.bound(replace(guarantee, delta=delta), confidence))
                 for delta in _DELTAS
             ),
-            "choice": Choice(leak.attack, leak.scale, self._released.tests[present].name),
+            "choice": released.choice,
             "exposure": exposure,
             "utility": utility[-1],
             "steps": tuple(StepResult(s, t.bound(guarantee, each_step), u) for s, t, u in steps),
         }
 
-    def _per_unit(self, guarantee: bounds.Epsilon) -> PerUnit:
-        manifest = self._folder.manifest
-        perfect = Bets.perfect(manifest.identity.pool.batches, manifest.runs.evaluation)
+    def _per_unit(self, guarantee: bounds.Epsilon, confidence: float) -> PerUnit:
         return PerUnit(
-            self.per_unit(guarantee, manifest.confidence),
-            self.per_unit(bounds.Mu(), manifest.confidence),
-            unit_bound(perfect, self._allowed, guarantee, manifest.confidence),
-        )
-
-    def _ceiling(self, guarantee: bounds.Epsilon) -> float:
-        """What a perfect attack would show by any of the tests."""
-        manifest = self._folder.manifest
-        m, runs = manifest.identity.pool.batches, manifest.runs.evaluation
-        anytime = largest(self._allowed).share * ANYTIME_SHARE / (1 - ANYTIME_SHARE)
-        return max(
-            score_ceiling(m, min(runs, test.runs), guarantee, test.confidence(manifest.confidence))
-            for test in [*self._allowed, Allowance(runs, anytime, guarantee)]
+            self.per_unit(guarantee, confidence),
+            self.per_unit(bounds.Mu(), confidence),
+            self._released.unit_ceiling(guarantee, confidence),
         )
 
     def _baselines(self, delta: float) -> Baselines:
         manifest = self._folder.manifest
-        if len(self._leak.log_p) != manifest.runs.evaluation:
+        if not (manifest.runs.calibration and self._secrets.are_balanced):
+            return Baselines()  # That is not the paper's game.
+        if len(self._released.log_p) != manifest.runs.evaluation:
             return Baselines()  # They hold only at a size that was fixed beforehand.
         return bound_as_the_paper(
             self._evidence.scores[:, -1],
@@ -144,7 +114,7 @@ class ScoreReading:
             calibration=manifest.runs.calibration,
             delta=delta,
             confidence=manifest.confidence,
-            attack="joint" if self._leak.attack == "joint" else "batchwise",
+            attack="joint" if self._released.choice.attack == "joint" else "batchwise",
         )
 
 
@@ -186,28 +156,19 @@ class DrawReading:
         }
 
 
-def unit_bound(
-    bets: Bets, allowed: list[Allowance], guarantee: bounds.Guarantee, confidence: float
-) -> float:
-    """Returns the bound for one unit. Its test is the same at every size, so one share serves."""
-    own = largest(allowed).confidence(confidence)
-    return bets.bound(guarantee, own) if 1 - own >= LEAST_ERROR else 0.0
+def new_ceiling(m: int, runs: Runs, claim: Claim, confidence: float) -> float:
+    """Returns what a perfect attack would show for such a claim, at a method's `confidence`."""
+    guarantee = claim.guarantee
+    if not runs.calibration:
+        return few_runs_ceiling(m, runs.evaluation, guarantee, confidence, claim.per_unit)
+    if claim.per_unit:
+        return bet_bound(Bets.perfect(m, runs.evaluation), guarantee, confidence)
+    return score_ceiling(m, runs.evaluation, guarantee, confidence)
 
 
-def unit_ceiling(m: int, runs: int, guarantee: bounds.Epsilon, confidence: float) -> float:
-    """Returns what a perfect attack would show for one unit, at a method's own `confidence`."""
-    return Bets.perfect(m, runs).bound(guarantee, min(confidence, 1 - LEAST_ERROR))
-
-
-def score_ceiling(m: int, runs: int, guarantee: bounds.Epsilon, confidence: float) -> float:
-    """Returns what a perfect attack would show in `runs` runs, at a method's own `confidence`."""
-    fixed = min(fixed_confidence(confidence, may_stop=True), 1 - LEAST_ERROR)
-    return bounds.ceiling(m=m, runs=runs, confidence=fixed, **vars(guarantee))
-
-
-def draw_ceiling(m: int, runs: int, guarantee: bounds.Epsilon, confidence: float) -> float:
-    """Returns the same for `runs` draws, half of them the reference's."""
-    return reference_ceiling((runs // 2, runs // 2), guarantee, confidence)
+def draw_ceiling(m: int, runs: Runs, claim: Claim, confidence: float) -> float:
+    """Returns the same for draws, half of which are the reference's."""
+    return reference_ceiling((runs.evaluation // 2,) * 2, claim.guarantee, confidence)
 
 
 def finite_means(columns: dict[str, np.ndarray]) -> dict[str, float]:
@@ -216,19 +177,42 @@ def finite_means(columns: dict[str, np.ndarray]) -> dict[str, float]:
     return {name: float(v.mean(dtype=np.float64)) for name, v in finite.items() if v.size}
 
 
-def _leak(
-    folder: Folder, method: str, evidence: Evidence, model: int, attack: OwnAttack | None
-) -> Leak:
+def has_reference_run(folder: Folder, allowed: list[Allowance]) -> bool:
+    """Returns whether the run that these looks compare with is stored, or they need none."""
+    is_needed = folder.manifest.makes_reference and any(a.has_control for a in allowed)
+    return not is_needed or REFERENCE in folder.stored_runs("retrain")
+
+
+def _attacked(
+    folder: Folder,
+    method: str,
+    evidence: Evidence,
+    model: int,
+    secrets: Secrets,
+    allowed: list[Allowance],
+    attack: OwnAttack | None,
+) -> Calibrated | Uncalibrated:
     """Attacks the scores of one of each run's models: those of the named steps, then the last."""
-    manifest = folder.manifest
+    manifest, shape = folder.manifest, (secrets.signs.shape[1], -1)
+    scores, calibration = evidence.scores[:, model], manifest.runs.calibration
+    if not calibration:
+        given, control = folder.about_pool.get("reference"), None
+        if any(a.has_control for a in allowed) and (run := folder.read("retrain", [REFERENCE])):
+            control = run.scores[0, -1].reshape(shape)
+        reference = None if given is None else given.reshape(shape)
+        runs = FewRuns(scores.reshape(len(scores), *shape), secrets, reference)
+        return Uncalibrated(runs, control, allowed)
 
     def attacked() -> Leak:
-        scores, calibration = evidence.scores[:, model], manifest.runs.calibration
-        return find_leak_afresh(scores, evidence.signs, calibration, attack or manifest.attack)
+        own = attack or manifest.attack
+        return find_leak_afresh(scores, secrets.signs, calibration, own, secrets.log_odds)
 
-    if not is_own(manifest.attack):
-        return attacked()
-    # The folder keeps what a user's attack found, so that a report needs none of the user's code.
-    name = method, model, manifest.attack, manifest.runs.calibration, len(evidence.runs)
-    kept = folder.guesses(name, attack and (lambda: vars(attacked())))
-    return Leak(str(kept.pop("attack")), str(kept.pop("scale")), **kept)
+    if is_own(manifest.attack):
+        # The folder keeps what a user's attack found, so that a report needs none of their code.
+        name = method, model, manifest.attack, calibration, len(evidence.runs)
+        kept = folder.guesses(name, attack and (lambda: vars(attacked())))
+        leak = Leak(str(kept.pop("attack")), str(kept.pop("scale")), **kept)
+    else:
+        leak = attacked()
+    evaluated = secrets.part(slice(calibration, None))
+    return Calibrated(leak, evaluated, allowed, manifest.runs.evaluation)

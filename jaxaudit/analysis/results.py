@@ -43,11 +43,16 @@ class PerUnit:
 
 @dataclass(frozen=True)
 class Choice:
-    """The attack, the transform of the scores and the test that the calibration runs chose."""
+    """The attack, the transform of the scores and the test that the calibration runs chose.
+
+    Without calibration runs they are those that did best, and `reference` says whose scores the
+    attack compared with: the "retrain" control's, "given" ones, or none.
+    """
 
     attack: str
     scale: str
     test: str
+    reference: str = ""
 
 
 @dataclass(frozen=True)
@@ -150,12 +155,13 @@ class Results:
         broken: whether the `retrain` control leaks beyond doubt, so that no bound can be trusted.
         unfinished: the methods that were asked for and still lack runs.
         protocol: the kind of audit, such as "replicas" or "file".
+        secrets: how the secrets were drawn: "uniform" given their size, fair "coins", or "lira".
         seed: the audit's seed, if it has one.
         fixed_start: whether every run began with the same weights.
         pool: how the forget pool was chosen, such as "uniform".
         batches: how many forget batches the pool has.
         batch_size: how many examples each of them has.
-        records: how many records each run forgets. Every ε is for all of them together.
+        records: how many records a run forgets, at most. Every ε is for all of them together.
         runs: the numbers of calibration and evaluation runs that were made.
         runs_saved: how many evaluation runs were skipped because the claim was already refuted.
         other_looks: the other sizes and attacks at which this audit was read. The bounds allow
@@ -172,6 +178,7 @@ class Results:
     broken: bool
     unfinished: tuple[str, ...]
     protocol: str
+    secrets: str
     seed: int | None
     fixed_start: bool
     pool: str | None

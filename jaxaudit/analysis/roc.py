@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jaxaudit.attacks import count_overlaps
+from jaxaudit.game.designs import is_balanced
 
 LOW_RATES = (0.001, 0.01)
 _ROC_POINTS = 80
@@ -34,7 +35,7 @@ class Exposure:
 def measure_exposure(weights: np.ndarray, signs: np.ndarray, ids: np.ndarray) -> Exposure:
     """Measures the ROC from weights and signs [runs, m], and the pool's ids [m, batch size]."""
     r = signs.shape[1] // 2 * 2
-    overlaps = tuple(count_overlaps(weights, signs, [r])[r].tolist())
+    overlaps = tuple(count_overlaps(weights, signs, [r])[r].tolist()) if is_balanced(signs) else ()
     weights = np.nan_to_num(weights)
     right = ((np.sign(weights * signs) + 1) / 2).mean(0)
     order = np.lexsort((-(weights * signs).mean(0), -right))[:_MOST_EXPOSED]

@@ -3,17 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from jaxaudit import bounds
-from jaxaudit.analysis.readings import unit_ceiling
 from jaxaudit.analysis.results import Result, Results
 from jaxaudit.errors import InputError
-from jaxaudit.game.claims import Finding, Verdict, decide, voided
+from jaxaudit.game.claims import Claim, Finding, Verdict, decide, voided
+from jaxaudit.game.runs import Runs
 from jaxaudit.store.looks import first_confidence
 from jaxaudit.store.manifest import Manifest
 from jaxaudit.store.places import Place
 
 # What a perfect attack would show with m batches and so many runs, at a method's own confidence.
-Ceiling = Callable[[int, int, bounds.Epsilon, float], float]
+Ceiling = Callable[[int, Runs, Claim, float], float]
 
 
 def check_testable(manifest: Manifest) -> None:
@@ -50,10 +49,11 @@ def judge(
         return voided(claim, findings)
     confidence = first_confidence(manifest.confidence, len(manifest.wanted))  # Of a new audit.
     size = manifest.identity.pool.batches, manifest.runs.evaluation
-    ceiling = unit_ceiling if claim.per_unit else ceiling
-    return decide(
-        claim, findings, lambda m, runs: ceiling(m, runs, claim.guarantee, confidence), size
-    )
+
+    def at(m: int, runs: int) -> float:
+        return ceiling(m, replace(manifest.runs, evaluation=runs), claim, confidence)
+
+    return decide(claim, findings, at, size)
 
 
 def as_far_as_decided(results: Results, path: Place, is_asked: bool) -> Results:

@@ -7,10 +7,17 @@ They are jitted, and compute in float64 on a CPU, so a folder gives the same gue
 from jaxaudit.attacks.attack import Attack, Guesses, as_attack
 from jaxaudit.attacks.denoised import denoised
 from jaxaudit.attacks.empirical_bayes import shrunk
+from jaxaudit.attacks.moderated import moderated
 from jaxaudit.attacks.overlap import count_overlaps
 from jaxaudit.attacks.paper import batchwise, joint
 
-ATTACKS = {"shrunk": shrunk, "denoised": denoised, "batchwise": batchwise, "joint": joint}
+ATTACKS = {
+    "shrunk": shrunk,
+    "denoised": denoised,
+    "batchwise": batchwise,
+    "joint": joint,
+    "moderated": moderated,
+}
 
 __all__ = [
     "ATTACKS",
@@ -21,5 +28,6 @@ __all__ = [
     "count_overlaps",
     "denoised",
     "joint",
+    "moderated",
     "shrunk",
 ]

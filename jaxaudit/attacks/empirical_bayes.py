@@ -8,14 +8,14 @@ from jaxaudit.attacks.attack import as_attack
 from jaxaudit.attacks.moments import VARIANCE_FLOOR, add_up, flatten, moments
 from jaxaudit.attacks.padding import map_runs, pad
 
-_MOST_FREEDOM = 30  # Of Student's t, however many runs there are.
-_SCORES_PER_TERM = 12  # That a regression across scores needs.
+MOST_FREEDOM = 30  # Of Student's t, however many runs there are.
+SCORES_PER_TERM = 12  # That a regression across scores needs.
 _PRIOR_VARIANCES = np.array([0, 0.25, 1, 4, 16, 256, 1e6])  # Over the usual sampling variance.
 _PRIOR_STEPS = 10
 # Real scores have heavy tails, so their variances vary more than a Gaussian's would.
-_VARIANCE_NOISE = 3.0
+VARIANCE_NOISE = 3.0
 # The ratios are not to be trusted beyond this, and a soft guess needs the resolution.
-_MOST_EVIDENCE = 12.0
+MOST_EVIDENCE = 12.0
 
 
 @as_attack
@@ -47,7 +47,7 @@ def shrunk(known: np.ndarray, signs: np.ndarray, new: np.ndarray) -> np.ndarray:
     fit = np.zeros((5, len(usable)))
     if usable.any():
         fit[:, usable] = _fit(size[:, usable], mean[:, usable], squares[:, usable])
-    return add_up(map_runs(_ratios, pad(fit), rows), new).clip(-_MOST_EVIDENCE, _MOST_EVIDENCE)
+    return add_up(map_runs(_ratios, pad(fit), rows), new).clip(-MOST_EVIDENCE, MOST_EVIDENCE)
 
 
 @jax.jit
@@ -75,14 +75,14 @@ def _fit(size: np.ndarray, mean: np.ndarray, squares: np.ndarray) -> tuple[np.nd
     # A constant, and as many powers of the ranks as the scores can bear.
     ranks = [2 * row.argsort().argsort() / len(row) - 1 for row in (centre, spread)]
     terms = np.array([np.ones(len(centre)), *ranks, *np.square(ranks)])
-    terms = terms[: max(1, len(centre) // _SCORES_PER_TERM)].T
-    shift = _shrink((mean[0] - mean[1]) / spread, (1 / size).sum(0), terms)
+    terms = terms[: max(1, len(centre) // SCORES_PER_TERM)].T
+    shift = shrink((mean[0] - mean[1]) / spread, (1 / size).sum(0), terms)
     own = np.log(squares / (size - 1) + pooled / 20)  # A side of ties would give -inf.
-    widening = _shrink(own[0] - own[1], _VARIANCE_NOISE * (1 / (size - 1)).sum(0), terms)
-    return centre, spread, np.minimum(freedom, _MOST_FREEDOM), shift, widening
+    widening = shrink(own[0] - own[1], VARIANCE_NOISE * (1 / (size - 1)).sum(0), terms)
+    return centre, spread, np.minimum(freedom, MOST_FREEDOM), shift, widening
 
 
-def _shrink(estimates: np.ndarray, noise: np.ndarray, terms: np.ndarray) -> np.ndarray:
+def shrink(estimates: np.ndarray, noise: np.ndarray, terms: np.ndarray) -> np.ndarray:
     """Returns posterior means, under a prior that mixes Gaussians around a regression on `terms`.
 
     The mixture is fitted by EM. Its wide parts leave the scores that leak most as measured.

@@ -7,6 +7,7 @@ from jaxaudit.bounds.anytime import anytime_bound
 from jaxaudit.bounds.clopper_pearson import pairwise
 from jaxaudit.bounds.guarantees import Epsilon, Guarantee, Mu, Rho
 from jaxaudit.bounds.null_distribution import log_p_values
+from jaxaudit.bounds.one_run import from_best_run, from_guesses, from_tables
 from jaxaudit.bounds.paper import chernoff, median
 from jaxaudit.bounds.per_unit import per_unit_bound
 from jaxaudit.bounds.permutation_test import soft_log_p_values
@@ -28,7 +29,10 @@ __all__ = [
     "choose_r",
     "choose_test",
     "direct",
+    "from_best_run",
+    "from_guesses",
     "from_log_p_values",
+    "from_tables",
     "from_two_samples",
     "log_p_values",
     "median",

@@ -72,7 +72,7 @@ def checked_log_p(log_p: ArrayLike) -> NDArray[np.float64]:
 def checked_guesses(
     weights: ArrayLike, signs: ArrayLike
 ) -> tuple[NDArray[np.float64], NDArray[np.int8]]:
-    """Returns finite weights and balanced signs, both [runs, m], or refuses them."""
+    """Returns finite weights and signs, both [runs, m], or refuses them."""
     values, secrets = np.asarray(weights, np.float64), np.asarray(signs)
     if values.ndim != 2 or values.shape != secrets.shape or not len(values):
         raise InputError(
@@ -80,6 +80,6 @@ def checked_guesses(
         )
     m = values.shape[1]
     check_count("m", m, 2, MAX_BATCHES)
-    if ((secrets == 1).sum(1) != m // 2).any() or (np.abs(secrets) != 1).any():
-        raise InputError(f"each run's signs must be {m // 2:,} of +1, and -1 for the rest")
+    if (np.abs(secrets) != 1).any():
+        raise InputError("each sign must be +1 for a batch that was seen, or else -1")
     return np.where(np.isfinite(values), values, 0), secrets.astype(np.int8)

@@ -112,6 +112,20 @@ class Rho:
         return np.where(log_p < log_q, (divergence / _ORDERS).max(-1).clip(0), 0)
 
 
+@dataclass(frozen=True)
+class Twice:
+    """What a two-sided guarantee allows between two laws that each meet it against a third."""
+
+    once: Guarantee
+
+    def most(self, log_p: Floats, value: float) -> Floats:
+        return self.once.most(np.log(self.once.most(log_p, value)), value)
+
+    def least(self, log_p: Floats, q: Floats) -> Floats:
+        """Returns a value at which q is allowed. Its tests only need one to search below."""
+        return self.once.least(log_p, q)
+
+
 def is_one_sided(guarantee: Guarantee) -> bool:
     return isinstance(guarantee, Epsilon) and guarantee.one_sided
 

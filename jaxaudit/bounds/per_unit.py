@@ -50,6 +50,7 @@ class Bets:
 
     Attributes:
         shares: the share of that side's units whose p-value is at most the cut, [runs, columns].
+            It is NaN where a run had nothing to guess, and nobody bets on it.
         log_cuts: the logs of the cuts, [runs, columns].
         is_mirror: whether a column ranks the unseen units among the seen ones, [columns].
         repeats: how many runs each row stands for.
@@ -61,10 +62,11 @@ class Bets:
     repeats: int = 1
 
     @classmethod
-    def on(cls, weights: Floats, signs: NDArray[np.int8]) -> "Bets":
-        """Returns the outcomes for weights and signs [runs, m]."""
+    def on(cls, weights: Floats, signs: NDArray[np.int8], log_odds: Floats | None = None) -> "Bets":
+        """Returns the outcomes for weights, signs and any log-odds of being seen, all [runs, m]."""
         weights = np.where(np.isfinite(weights), weights, 0)
-        sides = [_outcomes(side * weights, side * signs > 0) for side in (1, -1)]
+        log_odds = np.broadcast_to(0.0, signs.shape) if log_odds is None else log_odds
+        sides = [_outcomes(side * weights, side * signs > 0, side * log_odds) for side in (1, -1)]
         shares, cuts = (np.hstack(parts) for parts in zip(*sides, strict=True))
         return cls(shares, np.log(cuts), np.arange(cuts.shape[1]) >= sides[0][1].shape[1])
 
@@ -85,7 +87,7 @@ class Bets:
         target = math.log(self.is_mirror.size * _STAKES.size) - math.log1p(-confidence)
 
         def margin(value: float) -> float:
-            gains = shares / guarantee.most(distinct, value)[places]
+            gains = np.nan_to_num(shares / guarantee.most(distinct, value)[places], nan=1)
             wealths = self.repeats * np.log1p(_STAKES * (gains[..., None] - 1)).cumsum(0)
             return float(special.logsumexp(wealths, (1, 2)).max()) - target
 
@@ -97,23 +99,29 @@ class Bets:
         return max(0.0, optimize.brentq(margin, 0.0, certain, xtol=_TOLERANCE) - _TOLERANCE)
 
 
-def unit_p_values(weights: Floats, is_seen: Bools) -> Floats:
-    """Returns each seen unit's rank among its run's unseen ones, as a share. The rest get inf."""
+def unit_p_values(weights: Floats, is_seen: Bools, odds: Floats) -> Floats:
+    """Returns each seen unit's rank among its run's unseen ones, as a share. The rest get inf.
+
+    Each unit counts by its `odds` of being seen, and not at all where those are 0.
+    """
     order = np.lexsort((is_seen, -weights))  # The unseen come first in a tie.
-    above = np.take_along_axis(~is_seen, order, 1).cumsum(1)
-    ranks = np.empty(weights.shape)
+    above = np.take_along_axis(odds * ~is_seen, order, 1).cumsum(1)
+    ranks, p = np.empty(weights.shape), np.full(weights.shape, np.inf)
     np.put_along_axis(ranks, order, above, 1)
-    return np.where(is_seen, (1 + ranks) / (1 + above[:, -1:]), np.inf)
+    return np.divide(odds + ranks, odds + above[:, -1:], out=p, where=is_seen & (odds > 0))
 
 
-def _outcomes(weights: Floats, is_seen: Bools) -> tuple[Floats, Floats]:
+def _outcomes(weights: Floats, is_seen: Bools, log_odds: Floats) -> tuple[Floats, Floats]:
     """Returns the shares and the cuts of one side, both [runs, cuts]."""
-    cuts, step = _cuts((~is_seen).sum(1)), max(1, _AT_ONCE // weights.shape[1])
+    is_free = np.isfinite(log_odds)
+    own, others = (is_free & is_seen).sum(1), (is_free & ~is_seen).sum(1)
+    cuts, step = _cuts(others), max(1, _AT_ONCE // weights.shape[1])
     counts = np.empty(cuts.shape)
     for part in (slice(first, first + step) for first in range(0, len(weights), step)):
-        p = unit_p_values(weights[part], is_seen[part])
+        odds = np.where(is_free[part], np.exp(log_odds[part]), 0)
+        p = unit_p_values(weights[part], is_seen[part], odds)
         counts[part] = np.transpose([(p <= cut[:, None]).sum(1) for cut in cuts[part].T])
-    return counts / np.maximum(is_seen.sum(1, keepdims=True), 1), cuts
+    return counts / np.where(own * others > 0, own, np.nan)[:, None], cuts
 
 
 def _cuts(others: NDArray[np.integer]) -> Floats:

@@ -4,25 +4,26 @@ import math
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import fft, special
+from scipy import special
 
 from jaxaudit.bounds import candidates
 from jaxaudit.bounds.checks import checked_guesses
+from jaxaudit.bounds.fourier import correction, reach_of
 from jaxaudit.bounds.guarantees import Floats
 from jaxaudit.bounds.null_distribution import log_secret_count
+from jaxaudit.bounds.weighted_test import weighted_log_p_value
 
 _NEAR_TIE = 1e-12
 _NEWTON_STEPS = 30
-_NEGLIGIBLE = 1e-7  # A term of the Fourier sum below this is replaced by its upper bound.
-_ROUNDING = 1e-12
-_SLOPES = np.geomspace(0.01, 100, 24)
 _AT_ONCE = 2**22  # Numbers in a temporary array.
 
 
-def soft_log_p_values(weights: ArrayLike, signs: ArrayLike, *, rough: bool = False) -> Floats:
+def soft_log_p_values(
+    weights: ArrayLike, signs: ArrayLike, *, rough: bool = False, log_odds: Floats | None = None
+) -> Floats:
     """Returns each run's log p-value under a permutation test of the attack's weights.
 
-    The p-value is the share of all secrets S for which Σ w·S is at least that of the true secret.
+    The p-value is the share of the secrets of the true one's size whose Σ w·S is at least as high.
     Up to m = 12 it is exact. For more batches the weights are rounded to at most 129 levels, and
     the result is an upper bound within 0.1% of the rounded weights' exact p-value.
 
@@ -31,6 +32,8 @@ def soft_log_p_values(weights: ArrayLike, signs: ArrayLike, *, rough: bool = Fal
         signs: the runs' secrets [runs, m].
         rough: whether to stop at Chernoff's bound, which is as valid, much faster and several nats
             weaker.
+        log_odds: [runs, m], where some batches were likelier to be seen than others. Each secret
+            then counts with its probability, and a batch with infinite odds is left out.
 
     Returns:
         Natural logs of p-values, [runs].
@@ -41,6 +44,10 @@ def soft_log_p_values(weights: ArrayLike, signs: ArrayLike, *, rough: bool = Fal
     """
     values, secrets = checked_guesses(weights, signs)
     m = values.shape[1]
+    if log_odds is not None or ((secrets > 0).sum(1) != m // 2).any():
+        log_odds = np.zeros(values.shape) if log_odds is None else np.asarray(log_odds, float)
+        runs = zip(_unit(values), secrets > 0, log_odds, strict=True)
+        return np.array([weighted_log_p_value(*run, rough) for run in runs])
     step = max(1, _AT_ONCE // max(m, 1000))
     parts = [(values[i : i + step], secrets[i : i + step]) for i in range(0, len(values), step)]
     if m <= candidates.MAX_LISTED:
@@ -65,7 +72,7 @@ def _unit(weights: Floats) -> Floats:
 
 def _of_levels(weights: Floats, is_seen: NDArray[np.bool_], rough: bool) -> Floats:
     runs, m = weights.shape
-    reach, k = min(64, max(24, round(2.5 * math.sqrt(m)))), m // 2
+    reach, k = reach_of(m), m // 2
     levels, rounded = np.arange(-reach, reach + 1), np.round(weights * reach).astype(np.int64)
     places = rounded + reach + len(levels) * np.arange(runs)[:, None]
     counts = np.bincount(places.ravel(), minlength=runs * len(levels)).reshape(runs, -1)
@@ -81,7 +88,7 @@ def _of_levels(weights: Floats, is_seen: NDArray[np.bool_], rough: bool) -> Floa
         for run in np.flatnonzero(~is_perfect & ~is_blank):
             used = counts[run] > 0
             coins = levels[used], counts[run, used], special.expit(logits[run, used])
-            log_p[run] += math.log(min(1, _correction(*coins, tilts[run], totals[run], k)))
+            log_p[run] += math.log(min(1, correction(*coins, tilts[run], totals[run], k)))
     return np.where(is_perfect, log_least, log_p.clip(log_least, 0))
 
 
@@ -101,53 +108,3 @@ def _tilt(levels: np.ndarray, counts: np.ndarray, totals: np.ndarray, k: int) ->
         found[moving] += step[moving]
     found[found[:, 0] <= 0] = 0
     return found[:, 0] / levels[-1], found[:, 1]
-
-
-def _correction(
-    levels: np.ndarray, counts: np.ndarray, heads: Floats, tilt: float, total: int, k: int
-) -> float:
-    """Bounds from above the ratio of p to Chernoff's bound: E[e^(-λ(T - t)); T ≥ t and N = k].
-
-    Each batch is a coin with probability `heads`. N counts the heads and T adds their levels.
-    Their joint law is taken modulo two periods, by Fourier inversion, which only adds to it.
-    """
-    variances = counts * heads * (1 - heads)
-    centre = round(variances @ levels / (variances.sum() + 1e-300))
-    levels, total = levels - centre, total - centre * k  # The same event, with a narrower T.
-    mean, deviation = (counts * heads) @ levels, math.sqrt(variances @ levels**2)
-    half = math.ceil(5 * deviation + np.ptp(levels))
-    period = min(math.ceil(4.5 * math.sqrt(variances.sum())) + 3, counts.sum() - k + 1)
-    window = round(mean) + np.arange(-half, half + 1)
-
-    payoff = np.zeros(len(window))
-    payoff[window % len(window)] = np.exp(-tilt * (window - total).clip(0)) * (window >= total)
-    by_level = np.bincount(levels % len(window), variances, len(window))
-    spectrum, overall = fft.rfft([payoff / (len(window) * period), by_level])
-    spectrum[1:] *= 2  # For the mirrored frequencies.
-
-    turns = np.exp(2j * np.pi / period * np.arange(period))
-    # |1 - q + q·e^(ix)| ≤ exp(-q(1 - q)(1 - cos x)), which shows most terms to be tiny.
-    peaks = np.exp(np.abs(overall) - variances.sum())
-    near = np.flatnonzero(peaks > _NEGLIGIBLE)
-    sizes = np.exp(np.outer(overall[near].conj(), turns).real - variances.sum())
-    places, columns = np.nonzero(sizes > _NEGLIGIBLE)
-    rows, left_out = near[places], period * peaks
-    left_out[near] = np.where(sizes > _NEGLIGIBLE, 0, sizes).sum(1)
-    waves = np.exp(2j * np.pi / len(window) * np.arange(len(window)))
-    phases = waves[np.outer(rows, levels) % len(window)] * turns[columns, None]
-    terms = ((1 - heads + heads * phases) ** counts).prod(1)
-    inside = (terms * turns[-k * columns % period] * spectrum[rows]).sum().real
-    skipped = np.abs(spectrum) @ left_out
-
-    above = _tail(levels, counts, heads, window[-1] + 1) * math.exp(
-        -tilt * max(0, window[-1] - total)
-    )
-    below = _tail(-levels, counts, heads, 1 - window[0]) if total < window[0] else 0.0
-    return inside + skipped + above + below + _ROUNDING
-
-
-def _tail(levels: np.ndarray, counts: np.ndarray, heads: Floats, edge: int) -> float:
-    """P(T ≥ edge), from above."""
-    slopes = _SLOPES / max(1, np.abs(levels).max())
-    log_moments = np.log(1 - heads + heads * np.exp(np.outer(slopes, levels))) @ counts
-    return math.exp(min(0, (log_moments - slopes * edge).min()))

@@ -143,9 +143,12 @@ def challenge(
     ] = None,
     batch_size: Annotated[int, typer.Option(help="Examples in each.")] = 1,
     test: Annotated[int | None, typer.Option(help="Examples to set aside.  [default: 15%]")] = None,
-    calibration_runs: Annotated[int, typer.Option(help="Runs that teach the attack.")] = 64,
+    calibration_runs: Annotated[int, typer.Option(help="Runs that teach the attack, or 0.")] = 64,
     evaluation_runs: Annotated[int, typer.Option(help="Runs that test it.")] = 64,
     seed: Annotated[int, typer.Option(help="Decides the split and the secrets.")] = 0,
+    secrets: Annotated[
+        str, typer.Option(help="uniform (exactly half), or fair coins.")
+    ] = "uniform",
     as_json: Json = False,
 ) -> None:
     """Write what your own program is to train on, forget and score.
@@ -157,7 +160,7 @@ def challenge(
     from jaxaudit.game.split import Pool
 
     pool, runs = Pool(batches, batch_size, test), Runs(calibration_runs, evaluation_runs)
-    sizes = write_challenge(examples, out=out, pool=pool, runs=runs, seed=seed)
+    sizes = write_challenge(examples, out=out, pool=pool, runs=runs, seed=seed, secrets=secrets)
     advice = (
         f"For each of the {calibration_runs + evaluation_runs:,} lines of {out / 'runs.jsonl'}:\n"
         "  1. Train with its seed on its forget list and the retain list of challenge.json.\n"
@@ -165,6 +168,11 @@ def challenge(
         "  3. Add a CSV row of run, example and score for each example in the score list.\n"
         "Then give that file, and this folder as --challenge, to jaxaudit analyze."
     )
+    if not calibration_runs:
+        advice += (
+            "\nFor a higher bound, train one more model on the retain list alone, with the "
+            "reference_seed of challenge.json, and give its scores in a column named reference."
+        )
     typer.echo(json.dumps(sizes, indent=2) if as_json else advice)
 
 
@@ -172,7 +180,8 @@ def challenge(
 def analyze(
     file: Annotated[Path, typer.Argument(help="Scores, as .npz or CSV.")],
     calibration_runs: Annotated[
-        int | None, typer.Option(metavar="N", help="The first N runs teach the attack.")
+        int | None,
+        typer.Option(metavar="N", help="The first N runs teach the attack.  [default: 0]"),
     ] = None,
     planned_runs: Annotated[
         int | None, typer.Option(help="The evaluation runs fixed beforehand, for a tighter bound.")
@@ -180,13 +189,16 @@ def analyze(
     challenge: Annotated[
         Path | None, typer.Option(help="The challenge that the file answers.")
     ] = None,
+    secrets: Annotated[
+        str, typer.Option(help="How the signs were drawn: uniform, fair coins, or lira.")
+    ] = "uniform",
     epsilon: Epsilon = None,
     delta: Delta = None,
     one_sided: OneSided = False,
     per_unit: PerUnit = False,
     confidence: Annotated[float, typer.Option(help="With which each bound holds.")] = 0.95,
     attack: Annotated[
-        str, typer.Option(help="auto, shrunk, denoised, batchwise or joint.")
+        str, typer.Option(help="auto, shrunk, denoised, moderated, batchwise or joint.")
     ] = "auto",
     out: Annotated[str | None, typer.Option(help="Keep an audit folder, with report.html.")] = None,
     as_json: Json = False,
@@ -203,6 +215,7 @@ def analyze(
         calibration_runs=calibration_runs,
         planned_runs=planned_runs,
         challenge=challenge,
+        secrets=secrets,
         delta=delta or 0.0,
         confidence=confidence,
         claim=claim,

@@ -1,5 +1,6 @@
 """Tells another program which examples to train on, forget and score in each run."""
 
+import functools
 import json
 import os
 from collections.abc import Iterator, Sequence
@@ -10,11 +11,12 @@ import jax
 import numpy as np
 
 from jaxaudit.data import Data, Examples
-from jaxaudit.errors import InputError, check_count, local_path
+from jaxaudit.errors import InputError, check_choice, check_count, local_path
 from jaxaudit.external.challenge_folder import FORMAT, HEAD, RUNS
 from jaxaudit.external.score_matrix import check_size
-from jaxaudit.game.runs import Run, Runs
-from jaxaudit.game.secrets import deal
+from jaxaudit.game.designs import COINS, UNIFORM
+from jaxaudit.game.runs import MAX_RUNS, REFERENCE, Run, Runs
+from jaxaudit.game.secrets import deal, toss
 from jaxaudit.game.split import Game, Pool, divide
 from jaxaudit.store import files
 
@@ -30,6 +32,7 @@ class Assignment:
 
     Attributes:
         number: the run's number, from 0 through the calibration and then the evaluation runs.
+            The `retrain` control's extra run in an audit without calibration is number 1,000,000.
         seed: use it for all of the run's randomness. It is independent of the secret.
         retain: the examples that the model keeps. The same in every run.
         forget: the examples to train on and then unlearn. Which they are is the run's secret.
@@ -50,9 +53,10 @@ class Assignment:
         return np.sort(np.concatenate([self.retain, self.forget]))
 
 
-def set_up(examples: int, pool: Pool, runs: Runs, seed: int) -> Game:
+def set_up(examples: int, pool: Pool, runs: Runs, seed: int, secrets: str = UNIFORM) -> Game:
     """Splits a data set of `examples` rows into the pool, the retain set and the test set."""
     check_count("examples", examples, 4, MAX_DATA_SET)
+    check_choice("secrets", secrets, (UNIFORM, COINS))
     if pool.kind != "uniform":
         raise InputError(f"a pool of kind {pool.name!r} needs the data; give its rows as pool.rows")
     if pool.request:
@@ -66,20 +70,24 @@ def set_up(examples: int, pool: Pool, runs: Runs, seed: int) -> Game:
 
 
 def assign(
-    game: Game, runs: Runs, wanted: Sequence[Run]
+    game: Game, runs: Runs, wanted: Sequence[Run], secrets: str = UNIFORM
 ) -> Iterator[tuple[np.ndarray, Assignment]]:
-    """Yields each wanted run's signs [m] and assignment. The secrets are those of `audit`."""
+    """Yields each wanted run's signs [m] and assignment. Uniform secrets are those of `audit`."""
     retain, score, test = np.sort(game.retain), game.pool.flatten(), np.sort(game.test)
     for shared in (retain, score, test):
         shared.flags.writeable = False  # A shuffle in place would reach every later run.
     step = max(1, _SIGNS_AT_ONCE // game.pool.size)
     for first in range(0, len(wanted), step):
         signs, replicas = deal(game, wanted[first : first + step])
+        if secrets == COINS:
+            signs = toss(game, wanted[first : first + step])
         seeds = np.asarray(jax.random.key_data(replicas.train_key))[:, 0] >> 1
         for run, secret, seed in zip(
             wanted[first : first + step], np.asarray(signs), seeds, strict=True
         ):
             number, forget = run.phase * runs.calibration + run.number, game.pool[secret > 0]
+            if run == REFERENCE and not runs.calibration:
+                number = MAX_RUNS
             yield secret, Assignment(number, int(seed), retain, np.sort(forget, None), score, test)
 
 
@@ -90,6 +98,7 @@ def write_challenge(
     pool: Pool = Pool(),
     runs: Runs = Runs(),
     seed: int = 0,
+    secrets: str = UNIFORM,
 ) -> dict[str, int]:
     """Writes the runs of an audit to files, for a program in any language to carry out.
 
@@ -103,6 +112,8 @@ def write_challenge(
         pool: the number and size of the forget batches.
         runs: the numbers of calibration and evaluation runs.
         seed: decides the split, the secrets and each run's seed.
+        secrets: "uniform" trains on exactly half of the batches. "coins" tosses a fair coin for
+            each, which shows more for one unit from one run, above all where δ > 0.
 
     Returns:
         The challenge's sizes: examples, batches, batch_size, calibration and evaluation.
@@ -114,7 +125,7 @@ def write_challenge(
         >>> sizes["batches"]
         10
     """
-    game, folder = set_up(examples, pool, runs, seed), local_path(out)
+    game, folder = set_up(examples, pool, runs, seed, secrets), local_path(out)
     sizes = {
         "examples": int(examples),
         "batches": len(game.pool),
@@ -123,6 +134,10 @@ def write_challenge(
     }
     parts = {"retain": np.sort(game.retain), "score": game.pool.ravel(), "test": np.sort(game.test)}
     about = {"format": FORMAT, "seed": int(seed), "pool": pool.name, **sizes}
+    if secrets != UNIFORM:
+        about["secrets"] = secrets
+    if not runs.calibration:
+        about["reference_seed"] = next(assign(game, runs, [REFERENCE]))[1].seed
     head = (
         json.dumps(about | {name: rows.tolist() for name, rows in parts.items()}).encode() + b"\n"
     )
@@ -133,24 +148,25 @@ def write_challenge(
             f"{folder / HEAD} is another challenge or a file of yours, and would be lost; "
             "use another folder"
         )
-    if os.path.lexists(folder / RUNS) and not (is_started and _begins(folder / RUNS, game, runs)):
+    lines = functools.partial(_lines, game, runs, secrets)
+    if os.path.lexists(folder / RUNS) and not (is_started and _begins(folder / RUNS, lines())):
         raise files.in_the_way(folder / RUNS)
     files.replace_all(folder, {HEAD: head})
     with files.atomic(folder / RUNS) as file:
-        file.writelines(_lines(game, runs))
+        file.writelines(lines())
     return sizes
 
 
-def _lines(game: Game, runs: Runs) -> Iterator[bytes]:
-    for _, run in assign(game, runs, runs.all()):
+def _lines(game: Game, runs: Runs, secrets: str) -> Iterator[bytes]:
+    for _, run in assign(game, runs, runs.all(), secrets):
         line = {"run": run.number, "seed": run.seed, "forget": run.forget.tolist()}
         yield json.dumps(line).encode() + b"\n"
 
 
-def _begins(path: Path, game: Game, runs: Runs) -> bool:
+def _begins(path: Path, lines: Iterator[bytes]) -> bool:
     """Returns whether the file holds this challenge's runs, or their start, and nothing else."""
     if not files.is_plain(path):
         return False
     with path.open("rb") as file:
-        is_same = all(line.startswith(file.read(len(line))) for line in _lines(game, runs))
+        is_same = all(line.startswith(file.read(len(line))) for line in lines)
         return is_same and not file.read(1)

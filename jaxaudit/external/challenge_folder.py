@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.external.score_matrix import ScoreMatrix, check_bytes, check_size
+from jaxaudit.game.designs import COINS, UNIFORM
 
 FORMAT = 1
 HEAD, RUNS = "challenge.json", "runs.jsonl"
@@ -23,6 +24,7 @@ class Challenge:
         calibration: how many of the first runs calibrate the attack.
         pool: the examples [m, batch size] in each forget batch.
         signs: each run's secret [runs, m].
+        design: how those were drawn.
     """
 
     seed: int
@@ -30,6 +32,7 @@ class Challenge:
     calibration: int
     pool: np.ndarray
     signs: np.ndarray
+    design: str
 
 
 def read_challenge(folder: Path) -> Challenge:
@@ -49,8 +52,9 @@ def read_challenge(folder: Path) -> Challenge:
                 signs[run["run"]] = np.where(np.isin(pool[:, 0], run["forget"]), 1, -1)
         if not signs.all():
             raise ValueError(f"{RUNS} lacks run {np.argmin(signs[:, 0] != 0)}")
+        design = COINS if head.get("secrets") == COINS else UNIFORM
         return Challenge(
-            int(head["seed"]), str(head["pool"]), int(head["calibration"]), pool, signs
+            int(head["seed"]), str(head["pool"]), int(head["calibration"]), pool, signs, design
         )
     except InputError:
         raise
@@ -95,5 +99,9 @@ def align(where: object, matrix: ScoreMatrix, challenge: Challenge, *, by_id: bo
                 f"the signs in {where} are not the challenge's; give the challenge that was run"
             )
     return replace(
-        matrix, scores=matrix.scores[:, order], signs=challenge.signs, examples=wanted["example"]
+        matrix,
+        scores=matrix.scores[:, order],
+        signs=challenge.signs,
+        examples=wanted["example"],
+        reference=None if matrix.reference is None else matrix.reference[order],
     )

@@ -1,8 +1,9 @@
 """Tests for secrets that follow from earlier ones, as in designs for shadow models.
 
-Each takes balanced signs [runs, m], whose first runs calibrate, and bounds ln p from above. It
-assumes only that an evaluation run's secret is uniform given all that come before it. Calibration
-secrets may be anything, and ours are not independent where they can be listed.
+Each takes signs [runs, m], whose first runs calibrate, and bounds ln p from above. It assumes only
+that an evaluation run's secret follows its law, given all that come before it. Calibration secrets
+may be anything, and ours are not independent where they can be listed. Those in `DESIGNS` need
+balanced signs, except for the last.
 """
 
 import math
@@ -14,6 +15,7 @@ import numpy as np
 from scipy import special
 
 from jaxaudit.bounds.null_distribution import log_secret_count
+from jaxaudit.game.designs import Secrets
 
 _PAIRED_RUNS = 512  # Comparing every pair of runs is quadratic.
 _MOST_SIGNS = 2**24  # A large file's first batches show a balanced design beyond doubt.
@@ -56,6 +58,31 @@ def log_p_of_overlaps(signs: np.ndarray, calibration: int, *, few: bool) -> floa
     return min(anywhere, usual, every.min() + math.log(len(every))) + math.log(3)
 
 
+def log_p_of_likeness(secrets: Secrets, calibration: int) -> float:
+    """Bounds ln p for runs of any size being so like an earlier run, or so like its complement.
+
+    Hoeffding's inequality holds for independent coins, and for draws without replacement.
+    """
+    signs, _, log_odds = recent = secrets.part(slice(-_PAIRED_RUNS, None))
+    runs, first = len(signs), max(1, len(signs) - len(secrets.signs) + calibration)
+    excess = ((signs > 0) - recent.chances) @ signs.T
+    if log_odds is None:
+        smaller = np.minimum((signs > 0).sum(1), (signs < 0).sum(1))
+        ranges = 4 * np.minimum.outer(smaller, smaller)
+    else:
+        ranges = np.isfinite(log_odds).sum(1, keepdims=True)
+    closest = np.tril(2 * excess**2 / np.maximum(ranges, 1), -1).max(1)[first:]
+    return _log_p_of_smallest(np.log(2 * np.arange(first, runs)) - closest)
+
+
+def log_p_of_equal_sizes(secrets: Secrets) -> float:
+    """Bounds ln p for independent coins giving every run the size of the first."""
+    if np.ptp((secrets.signs > 0).sum(1)):
+        return 0.0
+    deviations = np.sqrt((secrets.chances * (1 - secrets.chances)).sum(1))[1:]
+    return float(np.log(_PEAK / np.maximum(deviations, _PEAK)).sum())
+
+
 def log_p_of_rotations(signs: np.ndarray, calibration: int) -> float:
     """Bounds ln p for so many secrets being an earlier one rotated, reversed or complemented."""
     runs, m = signs.shape
@@ -84,14 +111,16 @@ def log_p_of_balance(signs: np.ndarray, calibration: int) -> float:
     inequality, the product of those curves.
     """
     m, is_seen = signs.shape[1], signs[:, : _MOST_SIGNS // len(signs)] > 0
-    fresh = is_seen[calibration:]
+    fresh, sizes = is_seen[calibration:], (signs > 0).sum(1, dtype=np.float32)
     before = np.cumsum(fresh, 1, dtype=np.float32) - fresh
-    chances = (m // 2 - before) / np.arange(m, m - fresh.shape[1], -1, dtype=np.float32)
+    chances = (sizes[calibration:, None] - before) / np.arange(
+        m, m - fresh.shape[1], -1, dtype=np.float32
+    )
     deviations = np.sqrt((chances * (1 - chances)).sum(0, dtype=np.float64))
     widths = 2.0 ** np.arange(-2, max(0, math.log2(len(fresh)) / 2), 0.5)[:, None]
     least = 0.0
     for part in (is_seen, fresh):
-        centre = len(part) * (m // 2) / m
+        centre = sizes[-len(part) :].sum(dtype=np.float64) / m
         values = np.arange(len(part) + 1)
         distances = (values - centre) ** 2
         log_bells = (distances.min() - distances) / (2 * widths**2)
@@ -112,11 +141,14 @@ def _log_comb(n: int, k: np.ndarray) -> np.ndarray:
     return special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1)
 
 
+BALANCE = (
+    "all batches are trained on equally often, as in LiRA's balanced design or in complementary "
+    "pairs"
+)
 # What each test finds, in the words of its error.
 DESIGNS: dict[str, Callable[[np.ndarray, int], float]] = {
     "runs come in complementary pairs, or nearly so": partial(log_p_of_overlaps, few=True),
     "runs nearly copy an earlier run's secret": partial(log_p_of_overlaps, few=False),
     "runs have an earlier run's secret shifted, reversed or complemented": log_p_of_rotations,
-    "all batches are trained on equally often, as in LiRA's balanced design or in complementary "
-    "pairs": log_p_of_balance,
+    BALANCE: log_p_of_balance,
 }

@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Generator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,12 +13,12 @@ from jaxaudit.driver import Experiment, Workspace, execute
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.external.challenge import Assignment, assign, set_up
 from jaxaudit.external.resuming import Programs
-from jaxaudit.external.scores import UTILITY, as_evidence
+from jaxaudit.external.scores import UTILITY, as_evidence, design_settings
 from jaxaudit.game.claims import Claim
+from jaxaudit.game.designs import UNIFORM
 from jaxaudit.game.names import with_controls
 from jaxaudit.game.runs import Run, Runs
-from jaxaudit.game.secrets import deal
-from jaxaudit.game.split import Game, Pool
+from jaxaudit.game.split import Pool
 from jaxaudit.report import Report
 from jaxaudit.store import Evidence, Manifest
 from jaxaudit.store.manifest import Identity, Sizes, library_versions
@@ -40,6 +40,7 @@ def audit_program(
     claim: Claim | float | None = None,
     stop_early: bool = True,
     attack: str | OwnAttack = "auto",
+    secrets: str = UNIFORM,
     same_code: bool = False,
     progress: bool = True,
 ) -> Report:
@@ -49,6 +50,7 @@ def audit_program(
         methods: by name, a function of an `Assignment`. It trains, unlearns, and returns the
             scores of `run.score`, or those and a test utility. Name controls "none" and "retrain".
         examples: rows in your data set.
+        secrets: as for `write_challenge`.
         same_code: go on although a function or a file that it reads has changed, because none of
             its results can have.
 
@@ -70,17 +72,19 @@ def audit_program(
     """
     config = AuditConfig(delta, confidence, attack, claim, stop_early)
     methods = with_controls(methods, {}, wanted=False)
-    game, out = set_up(examples, pool, runs, seed), locate(out)
+    game, out = set_up(examples, pool, runs, seed, secrets), locate(out)
     (m, batch_size), split = game.pool.shape, game.fingerprint()
     config.check(methods, m=m, calibration=runs.calibration)
     sizes = Sizes(batches=m, batch_size=batch_size, retain=len(game.retain), test=len(game.test))
-    identity = Identity(seed=int(seed), data="", pool=sizes, split=split, task={})
+    drawn = design_settings(secrets)
+    identity = Identity(seed=int(seed), data="", pool=sizes, split=split, task=drawn)
+    assigned = functools.partial(assign, game, runs, secrets=secrets)
     programs = Programs(methods, out)
     request = Manifest(
         protocol="program",
         identity=identity,
         methods=programs.entries(
-            identity, functools.partial(_replay, programs, game, runs), same_code
+            identity, functools.partial(_replay, programs, assigned), same_code
         ),
         runs=runs,
         pool=pool.name,
@@ -90,10 +94,12 @@ def audit_program(
 
     def produce(workspace: Workspace) -> Generator[tuple[str, Evidence], None, None]:
         left = sorted(set().union(*workspace.missing.values()))
-        workspace.progress.say(f"{len(left):,} of {runs.total:,} runs are still to be made")
+        workspace.progress.say(
+            f"{len(left):,} of {max(len(left), runs.total):,} runs are still to be made"
+        )
         workspace.progress.start(len(left))
         with programs.recording(workspace.folder):
-            for run, (signs, assignment) in zip(left, assign(game, runs, left), strict=True):
+            for run, (signs, assignment) in zip(left, assigned(left), strict=True):
                 for name in [name for name in methods if run in workspace.missing[name]]:
                     began = time.perf_counter()
                     scores, utility = _checked(
@@ -104,15 +110,16 @@ def audit_program(
                     workspace.flush()  # The user's next run may well crash the process.
                 workspace.progress.advance(1)
 
-    experiment = Experiment(
-        request, game.parts(), produce, lambda some: deal(game, some)[0], config
-    )
+    def signs_of(some: Sequence[Run]) -> np.ndarray:
+        return np.array([signs for signs, _ in assigned(some)])
+
+    experiment = Experiment(request, game.parts(), produce, signs_of, config)
     return execute(experiment, out, progress=progress)
 
 
-def _replay(programs: Programs, game: Game, runs: Runs, name: str, run: Run) -> np.ndarray:
-    ((_, assignment),) = assign(game, runs, [run])
-    return _checked(name, programs.call(name, assignment, record=False), game.pool.size)[0]
+def _replay(programs: Programs, assigned: Callable[..., Any], name: str, run: Run) -> np.ndarray:
+    ((_, assignment),) = assigned([run])
+    return _checked(name, programs.call(name, assignment, record=False), len(assignment.score))[0]
 
 
 def _checked(name: str, result: Any, count: int) -> tuple[np.ndarray, float | None]:

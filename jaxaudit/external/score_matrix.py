@@ -23,6 +23,7 @@ class ScoreMatrix:
         runs: the ids [runs] of the rows.
         examples: the ids [examples] of the columns.
         utility: each run's utility [runs] on test data. Higher is better.
+        reference: the scores [examples] of a model that never saw any of them.
     """
 
     scores: np.ndarray
@@ -30,6 +31,7 @@ class ScoreMatrix:
     runs: np.ndarray
     examples: np.ndarray
     utility: np.ndarray | None = None
+    reference: np.ndarray | None = None
 
 
 def check_size(where: object, runs: int, examples: int, methods: int = 1) -> None:

@@ -26,8 +26,9 @@ _COLUMNS = {
     "batch": ("batch", "batchid"),
     "method": ("method",),
     "utility": ("utility",),
+    "reference": ("reference", "referencescore"),
 }
-_REQUIRED, _NUMERIC = {"run", "example", "score"}, {"score", "utility"}
+_REQUIRED, _NUMERIC = {"run", "example", "score"}, {"score", "utility", "reference"}
 _MISSING = pa.array(["", "NA", "N/A", "#N/A", "<NA>", "na", "n/a", "null", "NULL", "None"])
 _NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
 _THOUSANDS = r"^[-+]?[1-9]\d{0,2}(,\d{3})+$"
@@ -71,6 +72,12 @@ def read_table(path: Path) -> dict[str, ScoreMatrix]:
         )
     if "utility" in columns.values:
         utility = _same_along_last_axis(columns, "utility", columns.values["utility"], rows)
+    reference = None
+    if "reference" in columns.values:
+        by_example = rows.reshape(-1, rows.shape[-1]).T
+        reference = _same_along_last_axis(
+            columns, "reference", columns.values["reference"], by_example
+        )
     return {
         name: ScoreMatrix(
             scores=columns.values["score"][rows[place]],
@@ -78,6 +85,7 @@ def read_table(path: Path) -> dict[str, ScoreMatrix]:
             runs=run_ids,
             examples=example_ids[order],
             utility=None if utility is None else utility[place],
+            reference=reference,
         )
         for place, name in sorted(enumerate(methods), key=lambda pair: _controls_first(pair[1]))
     }
@@ -284,7 +292,10 @@ def _same_along_last_axis(
     if differs.any():
         *group, other = np.unravel_index(differs.argmax(), differs.shape)
         first, second = columns.values["line"][rows[tuple(group)][[0, other]]]
-        scope = {"sign": "a run's batch", "utility": "a run", "batch": "an example"}[name]
+        scope = {
+            "sign": "a run's batch",
+            "utility": "a run",
+        }.get(name, "an example")
         raise InputError(
             f"lines {first:,} and {second:,} of {columns.path} differ in their {name}; "
             f"give {scope} the same one in all its rows"

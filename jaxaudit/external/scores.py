@@ -12,7 +12,7 @@ import numpy as np
 from jaxaudit.analysis.config import AuditConfig, OwnAttack
 from jaxaudit.digests import digest
 from jaxaudit.driver import Experiment, Workspace, execute
-from jaxaudit.errors import InputError, check_count, local_path
+from jaxaudit.errors import InputError, check_choice, check_count, local_path
 from jaxaudit.external import npz
 from jaxaudit.external.challenge_folder import Challenge, align, read_challenge
 from jaxaudit.external.score_matrix import UNNAMED, ScoreMatrix
@@ -23,7 +23,8 @@ from jaxaudit.external.secret_checks import (
     without_copies,
 )
 from jaxaudit.game.claims import Claim
-from jaxaudit.game.runs import MAX_RUNS, MIN_CALIBRATION, Run, Runs
+from jaxaudit.game.designs import DESIGNS, UNIFORM
+from jaxaudit.game.runs import MAX_RUNS, MIN_CALIBRATION, Run, Runs, check_calibration
 from jaxaudit.report import Report
 from jaxaudit.store import Evidence, Manifest
 from jaxaudit.store.manifest import Entry, Identity, Sizes, library_versions
@@ -39,6 +40,8 @@ def analyze(
     calibration_runs: int | None = None,
     planned_runs: int | None = None,
     challenge: str | os.PathLike[str] | None = None,
+    secrets: str = UNIFORM,
+    reference: Any = None,
     delta: float = 0.0,
     confidence: float = 0.95,
     claim: Claim | float | None = None,
@@ -49,10 +52,16 @@ def analyze(
 
     Args:
         source: an .npz or CSV file, or scores [runs, examples] and signs [runs, m].
-        calibration_runs: how many of the first runs teach the attack. A challenge knows it.
+        calibration_runs: how many of the first runs teach the attack. A challenge knows it. By
+            default there are none, and every run is tested.
         planned_runs: the number of evaluation runs, if you fixed it before any analysis. The
             bound is tighter at that size. With or without it, the file may grow.
         challenge: the folder that `write_challenge` wrote, whose secrets stand in for signs.
+        secrets: how the signs were drawn. "uniform" is afresh for each run, with every set of a
+            size equally likely, as with coins of any one bias. Fair "coins" show more for one unit
+            from few runs. In "lira", each example is in the same number of the runs.
+        reference: with scores and signs as arrays, the scores [examples] of a model that never saw
+            those examples. Without calibration runs, the attack compares with them.
         out: an audit folder to make, with report.html. By default nothing is kept.
 
     The other arguments are those of `audit`.
@@ -74,12 +83,12 @@ def analyze(
         raise InputError(
             f"the challenge has {issued.calibration:,} calibration runs; leave their number out"
         )
-    calibration = issued.calibration if issued else calibration_runs
-    if calibration is None:
-        raise InputError(
-            "say how many runs calibrate, with --calibration-runs, or give a challenge"
-        )
-    matrices = read_scores(source, calibration, issued)
+    check_choice("secrets", secrets, DESIGNS)
+    if issued and secrets not in (UNIFORM, issued.design):
+        raise InputError("the challenge knows how its secrets were drawn; leave --secrets out")
+    calibration = issued.calibration if issued else calibration_runs or 0
+    design = issued.design if issued else secrets
+    matrices = read_scores(source, calibration, issued, design, reference)
     first = next(iter(matrices.values()))
     assert first.signs is not None
     (count, m), examples = first.signs.shape, len(first.examples)
@@ -95,7 +104,8 @@ def analyze(
             data=_fingerprint(matrices),
             pool=Sizes(batches=m, batch_size=examples // m, retain=0, test=0),
             split="",
-            task={"calibration_runs": runs.calibration, "planned_runs": planned_runs},
+            task={"calibration_runs": runs.calibration, "planned_runs": planned_runs}
+            | design_settings(design),
         ),
         methods={name: Entry(settings={}) for name in matrices},
         runs=runs,
@@ -109,7 +119,10 @@ def analyze(
             if workspace.missing[name]:
                 yield name, as_evidence(runs.all(), matrix.scores, matrix.signs, matrix.utility)
 
-    experiment = Experiment(request, {"pool": first.examples.reshape(m, -1)}, produce, None, config)
+    split = {"pool": first.examples.reshape(m, -1)}
+    if first.reference is not None:
+        split["reference"] = first.reference
+    experiment = Experiment(request, split, produce, None, config)
     with tempfile.TemporaryDirectory() as scratch:
         return execute(experiment, locate(out or scratch), save=bool(out))
 
@@ -118,12 +131,18 @@ def read_scores(
     source: str | os.PathLike[str] | tuple[Any, Any],
     calibration: int,
     issued: Challenge | None = None,
+    design: str = UNIFORM,
+    reference: Any = None,
 ) -> dict[str, ScoreMatrix]:
     """Returns each method's scores, after checking that their secrets were drawn fairly."""
     where, is_table = "the arrays", False
     source = local_path(source) if isinstance(source, str | os.PathLike) else source
     if isinstance(source, tuple | list) and len(source) == 2:
-        matrices = {UNNAMED: npz.from_arrays(where, {"scores": source[0], "signs": source[1]})}
+        arrays = {"scores": source[0], "signs": source[1]}
+        arrays |= {} if reference is None else {"reference": reference}
+        matrices = {UNNAMED: npz.from_arrays(where, arrays)}
+    elif reference is not None:
+        raise InputError("a file holds its own reference; add it there as an array or a column")
     elif not isinstance(source, str | os.PathLike) or not Path(source).is_file():
         raise InputError(f"{str(source)[:200]} is no file; give an .npz or CSV file of scores")
     elif Path(where := str(source)).suffix.lower() == ".npz":
@@ -139,17 +158,16 @@ def read_scores(
             raise InputError(
                 f"{where} has no signs; add them, or give the challenge that it answers"
             )
-        if len(matrix.runs) <= MIN_CALIBRATION:
+        if calibration and len(matrix.runs) <= MIN_CALIBRATION:
             raise InputError(
-                f"{where} has {len(matrix.runs)} runs; give {MIN_CALIBRATION + 1} or more"
+                f"{where} has {len(matrix.runs)} runs, too few to split; give 0 calibration runs"
             )
-        check_count(
-            "the number of calibration runs", calibration, MIN_CALIBRATION, len(matrix.runs) - 1
-        )
+        check_calibration("the number of calibration runs", calibration, len(matrix.runs) - 1)
         check_none_dropped(where, matrix.runs, calibration)
-        check_secrets(where, matrix.signs, calibration, matrix.runs)
+        check_secrets(where, matrix.signs, calibration, design)
         check_models(where, matrix.scores, matrix.signs, matrix.runs)
-        if not all(np.isfinite(part).any() for part in np.split(matrix.scores, [calibration])):
+        parts = np.split(matrix.scores, [calibration])
+        if not all(np.isfinite(part).any() for part in parts if len(part)):
             raise InputError(
                 f"{where} has no finite score in all its calibration or evaluation runs; "
                 "check how it was written"
@@ -157,6 +175,11 @@ def read_scores(
         if not issued:  # A challenge's secrets are ours, and repeat by chance alone.
             matrices[name] = replace(matrix, scores=without_copies(matrix.scores, matrix.signs))
     return matrices
+
+
+def design_settings(design: str) -> dict[str, Any]:
+    """Returns what an audit's identity says of its secrets. Of the usual ones it says nothing."""
+    return {} if design == UNIFORM else {"secrets": design}
 
 
 def as_evidence(

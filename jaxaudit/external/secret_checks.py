@@ -1,4 +1,4 @@
-"""Refuses secrets that were not drawn as the bounds assume: balanced, uniform and afresh."""
+"""Refuses secrets that were not drawn as the bounds assume: at random, and by their design."""
 
 import math
 import re
@@ -9,32 +9,108 @@ import numpy as np
 from scipy import special
 
 from jaxaudit.bounds.checks import MAX_BATCHES
-from jaxaudit.bounds.null_distribution import log_secret_count
+from jaxaudit.bounds.null_distribution import log_binomial, log_secret_count
 from jaxaudit.digests import digest
 from jaxaudit.errors import InputError, check_count
-from jaxaudit.external.dependence import DESIGNS
+from jaxaudit.external.dependence import (
+    BALANCE,
+    DESIGNS,
+    log_p_of_balance,
+    log_p_of_equal_sizes,
+    log_p_of_likeness,
+)
+from jaxaudit.game.designs import COINS, LIRA, UNIFORM, Secrets, is_balanced
 
 # Each check refuses honest secrets at most this often.
 _LOG_LEVEL = math.log(1e-6)
+_TELLING_BATCHES = 8  # Fewer may well be in equally many runs by chance.
+_TWINS = (
+    "{copies:,} of the {m:,} batches in {where} have another's sign in every evaluation run; "
+    "give examples that are drawn together as one batch"
+)
 _ECHO_RUNS = 4096  # The search for a repeated stretch is quadratic.
 _RESCORED = 1e-3  # How far rounding may move the scores of a model that is scored again.
 # A hash, whose digits count nothing, or else a number or a run of letters.
 _WORD = re.compile(r"(?=[a-f]*[0-9]+[a-f])[0-9a-f]{6,}(?![0-9a-z])|[0-9]+|[^\W\d_]+")
 
 
-def check_secrets(where: object, signs: np.ndarray, calibration: int, run_ids: np.ndarray) -> None:
-    """Refuses secrets that are unbalanced, repeat, favour a batch or follow from earlier ones.
+def check_secrets(
+    where: object, signs: np.ndarray, calibration: int, design: str = UNIFORM
+) -> None:
+    """Refuses secrets that repeat, favour a batch, follow from earlier ones or defy their design.
 
     `signs` is [runs, m]. Its first `calibration` runs calibrate the attack, and the rest evaluate.
     """
-    m, seen = signs.shape[1], (signs > 0).sum(1)
-    check_count(f"the number of batches in {where}", m, 2, MAX_BATCHES)
-    if (seen != m // 2).any():
-        run = np.argmax(seen != m // 2)
+    check_count(f"the number of batches in {where}", signs.shape[1], 2, MAX_BATCHES)
+    if not np.ptp(signs[calibration:], axis=1).any():
         raise InputError(
-            f"the secret of run {run_ids[run]} in {where} is unbalanced: {seen[run]:,} of {m:,} "
-            f"batches were trained on; every run must draw exactly {m // 2:,}"
+            f"no run that {where} tests has both a batch that was trained on and one that was not; "
+            "give the scores and signs of both kinds"
         )
+    secrets = Secrets.of(signs, design)
+    if design == LIRA:
+        _check_lira(where, secrets)
+    if design == COINS:
+        _check_coins(where, secrets)
+    if len(signs) > 1 and secrets.are_balanced:
+        _check_balanced(where, signs, calibration)
+    elif len(signs) > 1:
+        _check_unbalanced(where, secrets, calibration)
+
+
+def _check_lira(where: object, secrets: Secrets) -> None:
+    (runs, m), counts = secrets.signs.shape, (secrets.signs > 0).sum(0)
+    if np.ptp(counts):
+        raise InputError(
+            f"the batches in {where} are each in {counts.min():,} to {counts.max():,} runs, and in "
+            "LiRA's design all are in equally many; give the whole matrix, with every model"
+        )
+    # Each column is uniform over its arrangements, and independent of the others.
+    copies = m - len(_count_rows(secrets.signs.T))
+    log_expected = math.log(math.comb(m, 2)) - float(log_binomial(runs, counts[0]))
+    if copies * log_expected - special.gammaln(copies + 1) < _LOG_LEVEL:
+        raise InputError(_TWINS.format(copies=copies, m=m, where=where))
+    if log_p_of_equal_sizes(secrets) < _LOG_LEVEL:
+        raise InputError(
+            f"every run in {where} has the same number of batches, as with complementary pairs and "
+            "not in LiRA's design; draw each run's secret independently"
+        )
+
+
+def _check_coins(where: object, secrets: Secrets) -> None:
+    signs = secrets.signs
+    log_p_of_bias = math.log(2) - int(signs.sum(dtype=np.int64)) ** 2 / (2 * signs.size)
+    if min(log_p_of_bias, log_p_of_equal_sizes(secrets)) < _LOG_LEVEL:
+        raise InputError(
+            f"the signs in {where} do not add up as fair coins would; leave --secrets out"
+        )
+
+
+def _check_unbalanced(where: object, secrets: Secrets, calibration: int) -> None:
+    signs, is_lira = secrets.signs, secrets.design == LIRA
+    if not is_lira and signs.shape[1] >= _TELLING_BATCHES and not np.ptp((signs > 0).sum(0)):
+        raise InputError(
+            f"every batch in {where} is in the same number of runs, so the secrets are not fresh; "
+            "if this is LiRA's design, and not complementary pairs, say so with --secrets lira"
+        )
+    if log_p_of_likeness(secrets, calibration) < _LOG_LEVEL:
+        raise _not_fresh(where, "runs repeat an earlier secret or its complement, or nearly so")
+    if not is_lira:
+        _check_batches(where, signs[calibration:])
+        if log_p_of_balance(signs, calibration) < _LOG_LEVEL:
+            raise _not_fresh(where, BALANCE)
+
+
+def _not_fresh(where: object, found: str) -> InputError:
+    lira = ", or give LiRA's whole matrix with --secrets lira" * (found == BALANCE)
+    return InputError(
+        f"the secrets in {where} are not fresh: {found}, far more than chance allows; "
+        f"draw each run's secret independently, as `jaxaudit challenge` does{lira}"
+    )
+
+
+def _check_balanced(where: object, signs: np.ndarray, calibration: int) -> None:
+    m = signs.shape[1]
     for part in (signs, signs[calibration:]):
         if _log_p_of_repeats(counts := _count_rows(part), m) < _LOG_LEVEL:
             raise InputError(
@@ -47,10 +123,7 @@ def check_secrets(where: object, signs: np.ndarray, calibration: int, run_ids: n
     _check_batches(where, signs[calibration:])
     for design, log_p in DESIGNS.items():
         if log_p(signs, calibration) + math.log(len(DESIGNS)) < _LOG_LEVEL:
-            raise InputError(
-                f"the secrets in {where} are not fresh: {design}, far more than chance allows; "
-                "draw each run's secret independently, as `jaxaudit challenge` does"
-            )
+            raise _not_fresh(where, design)
 
 
 def check_models(where: object, scores: np.ndarray, signs: np.ndarray, run_ids: np.ndarray) -> None:
@@ -79,7 +152,7 @@ def check_none_dropped(where: object, run_ids: np.ndarray, calibration: int) -> 
     Ids that do not count up in even steps, such as random seeds, are accepted.
     """
     # Evaluation runs may have names of their own, such as eval_0 after cal_63.
-    for ids, first in ((run_ids, calibration), (run_ids[calibration:], 1)):
+    for ids, first in ((run_ids, max(1, calibration)), (run_ids[calibration:], 1)):
         for numbers in _numbers_in(ids):
             order = np.argsort(numbers)
             steps = np.diff(numbers[order])
@@ -122,7 +195,7 @@ def without_copies(scores: np.ndarray, signs: np.ndarray) -> np.ndarray:
     """
     runs, m = signs.shape
     # Past this many pairs with one secret, random training is all but sure to show in one of them.
-    if math.log(math.comb(runs, 2)) - log_secret_count(m) > math.log(-_LOG_LEVEL):
+    if math.log(max(1, math.comb(runs, 2))) - log_secret_count(m) > math.log(-_LOG_LEVEL):
         return scores
     earlier: dict[int, list[int]] = defaultdict(list)
     is_copy = np.zeros(runs, bool)
@@ -165,7 +238,7 @@ def _log_p_of_repeats(counts: np.ndarray, m: int) -> float:
 def _check_batches(where: object, signs: np.ndarray) -> None:
     """Refuses a batch that is in or out too often, and batches that always have the same sign."""
     runs, m = signs.shape
-    seen, share = (signs > 0).sum(0), (m // 2) / m
+    seen, share = (signs > 0).sum(0), (signs > 0).mean()
     for count, chance in ((seen.max(), share), (runs - seen.min(), 1 - share)):
         if _log_binomial_tail(int(count), runs, math.log(chance)) + math.log(2 * m) < _LOG_LEVEL:
             raise InputError(
@@ -173,21 +246,20 @@ def _check_batches(where: object, signs: np.ndarray) -> None:
                 "more than chance allows; draw every secret uniformly"
             )
     copies = m - len(_count_rows(signs.T))
-    if copies and _log_p_of_twins(copies, runs, m) < _LOG_LEVEL:
-        raise InputError(
-            f"{copies:,} of the {m:,} batches in {where} have another's sign in every evaluation "
-            "run; give examples that are drawn together as one batch"
-        )
+    if copies and _log_p_of_twins(copies, signs) < _LOG_LEVEL:
+        raise InputError(_TWINS.format(copies=copies, m=m, where=where))
 
 
-def _log_p_of_twins(copies: int, runs: int, m: int) -> float:
+def _log_p_of_twins(copies: int, signs: np.ndarray) -> float:
     """Bounds ln p for `copies` batches having another batch's sign in every run.
 
     It takes the smaller of Markov's inequality and a bound for independent columns. Two batches
-    agree in a run with probability below a half. Balancing a run costs at most a factor m + 1
-    against tossing a coin for each batch.
+    agree in a run with at most the share of its larger side as probability. Fixing a run's size
+    costs at most a factor m + 1 against tossing a coin for each batch.
     """
-    log_expected = math.log(math.comb(m, 2)) - runs * math.log(2)
+    (runs, m), shares = signs.shape, (signs > 0).mean(1)
+    agreeing = np.full(runs, 0.5) if is_balanced(signs) else np.maximum(shares, 1 - shares)
+    log_expected = math.log(math.comb(m, 2)) + np.log(agreeing).sum()
     independent = copies * log_expected - special.gammaln(copies + 1) + runs * math.log(m + 1)
     return min(log_expected - math.log(copies), independent)
 

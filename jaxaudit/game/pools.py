@@ -7,8 +7,10 @@ import numpy as np
 
 from jaxaudit.data import Examples
 from jaxaudit.errors import InputError
+from jaxaudit.game.canaries import scrambled
 
 Choose = Callable[[Examples, np.ndarray, int, np.random.RandomState], np.ndarray]
+Make = Callable[[Examples, int, np.random.RandomState], Examples]
 Relabel = Callable[[np.ndarray, int, np.random.RandomState], np.ndarray]
 
 
@@ -28,12 +30,15 @@ class PoolKind(NamedTuple):
             the shuffled training rows that are not set aside. They are cut into batches in order.
         relabel: `(labels, classes, rng) → labels`, to give the pool's examples other labels.
         has_pilot: whether pilot runs then replace the pool with the most exposed examples.
+        make: `(examples, count, rng) → Examples`, to add `count` made-up examples to the training
+            examples, as the pool. All the real ones are then retained.
     """
 
     name: str
     choose: Choose = at_random
     relabel: Relabel | None = None
     has_pilot: bool = False
+    make: Make | None = None
 
 
 def whole_classes(
@@ -72,5 +77,6 @@ POOLS = {
         PoolKind("roles", _from_speakers),
         PoolKind("mislabelled", relabel=other_labels),
         PoolKind("vulnerable", has_pilot=True),
+        PoolKind("canaries", make=scrambled),
     )
 }

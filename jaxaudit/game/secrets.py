@@ -42,6 +42,17 @@ def deal(game: Game, runs: Sequence[Run]) -> tuple[jax.Array, Replica]:
     return signs, replicas
 
 
+@default_settings()
+def toss(game: Game, runs: Sequence[Run]) -> jax.Array:
+    """Returns other secrets for the same runs, [runs, m], with a fair coin for each batch."""
+
+    def coins(run: jax.Array) -> jax.Array:
+        key = jax.random.fold_in(run_key(jnp.uint32(game.seed), run), 0)
+        return jax.random.rademacher(key, (len(game.pool),), jnp.int8)
+
+    return jax.vmap(coins)(jnp.array(runs, jnp.uint32))
+
+
 def run_key(seed: jax.Array, run: jax.Array) -> jax.Array:
     """The source of all of a run's randomness. `run` is its phase and number, [2]."""
     root = jax.random.key(seed, impl="threefry2x32")

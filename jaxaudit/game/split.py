@@ -10,6 +10,7 @@ from jaxaudit.bounds.checks import MAX_BATCHES, MAX_RUNS
 from jaxaudit.data import Data, Examples
 from jaxaudit.digests import digest
 from jaxaudit.errors import InputError, check_choice, check_count, check_seed
+from jaxaudit.game.canaries import with_added
 from jaxaudit.game.pools import POOLS, PoolKind, at_random
 from jaxaudit.game.requests import Requester, chosen_batches, count_rows
 
@@ -28,8 +29,8 @@ class Pool:
         test: examples set aside to measure utility. By default the data's own test set, or 15%.
         validation: examples set aside from training, which `keep_best` uses.
         kind: "uniform" examples, "adversarial" whole classes, the "roles" of a play, uniform ones
-            that are "mislabelled", or those that pilot runs find most "vulnerable". It may also be
-            a `PoolKind` of your own.
+            that are "mislabelled", those that pilot runs find most "vulnerable", or made-up
+            "canaries" that are added to the data. It may also be a `PoolKind` of your own.
         rows: your own pool, as row numbers in the data: [examples], cut into batches in that
             order, or [m, batch size]. After a reduction they are still the original's rows.
         pilot_runs: trainings that find the vulnerable examples.
@@ -58,7 +59,8 @@ class Pool:
         if self.test is not None:
             check_count("pool.test", self.test, 0)
         kind = self.kind if isinstance(self.kind, PoolKind) else POOLS.get(self.kind)
-        if self.rows is not None and kind and (kind.choose is not at_random or kind.has_pilot):
+        picks = kind and (kind.choose is not at_random or kind.has_pilot or kind.make)
+        if self.rows is not None and kind and picks:
             raise InputError(f"pool.rows is given and pool.kind is {kind.name!r}; keep one of them")
 
     @property
@@ -142,6 +144,24 @@ def divide(data: Data, pool: Pool, seed: int) -> Game:
         raise InputError("too few examples: none is left to retain; lower pool.validation")
     scored = batches[:, :: data.scored_every]
     return Game(seed, retain, batches, scored, validation, test, pool.request or chosen_batches)
+
+
+def with_canaries(data: Data, pool: Pool, seed: int) -> tuple[Data, Pool]:
+    """Returns the data with any examples that the pool's kind makes up, and a pool of those."""
+    if (make := pool.rule.make) is None:
+        return data, pool
+    check_seed("seed", seed)
+    if data.pool is not None:
+        raise InputError("the data fixes its forget batches; change pool.kind")
+    count = (pool.batches or DEFAULT_BATCHES) * pool.batch_size
+    training = Examples(*(array[: len(data) - data.test_count] for array in data.examples))
+    made = Examples(*map(np.asarray, make(training, count, np.random.RandomState([seed, 2]))))
+    if any(a.shape != (count, *b.shape[1:]) for a, b in zip(made, training, strict=True)):
+        raise InputError(f"the pool {pool.name!r} must make {count:,} examples of the data's shape")
+    data, ids = with_added(
+        data, Examples(made.x.astype(training.x.dtype), made.y.astype(training.y.dtype))
+    )
+    return data, replace(pool, kind="uniform", rows=ids.tolist())
 
 
 def relabelled(data: Data, game: Game, kind: PoolKind) -> Data:

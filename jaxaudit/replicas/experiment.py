@@ -20,8 +20,9 @@ from jaxaudit.replicas import pilot
 from jaxaudit.replicas.by_secret import choose_shared, with_shared
 from jaxaudit.replicas.identity import describe
 from jaxaudit.replicas.preparation import prepare, set_up
+from jaxaudit.replicas.reference import pretrained_scores
 from jaxaudit.replicas.runner import Runner
-from jaxaudit.replicas.stages import Stages, share
+from jaxaudit.replicas.stages import Stages, share, tuned
 from jaxaudit.report import Report
 from jaxaudit.store import Folder, Manifest, Shard, locks
 from jaxaudit.store.places import Place, locate
@@ -109,6 +110,9 @@ def audit(
         pool=data.pool_name or pool.name, recipe=None if recipe is None else dict(recipe)
     )
     experiment = _experiment(manifest, task, data, game, with_shared(stages, shared), compute)
+    if task.pretrained and not runs.calibration:
+        scores = pretrained_scores(tuned(task, data, compute), game, share(task, data, game))
+        experiment = experiment._replace(split=experiment.split | {"reference": scores})
     return execute(experiment._replace(config=config), out, shard=part, progress=progress)
 
 

@@ -10,9 +10,9 @@ import jax
 import numpy as np
 
 from jaxaudit import bounds
+from jaxaudit.analysis.calibrated import score_ceiling
 from jaxaudit.analysis.config import AuditConfig, OwnAttack
 from jaxaudit.analysis.plan_results import Purchase
-from jaxaudit.analysis.readings import score_ceiling
 from jaxaudit.bounds.checks import MAX_RUNS
 from jaxaudit.certificate import audited_delta
 from jaxaudit.data import Data, Examples

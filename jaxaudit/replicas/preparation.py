@@ -12,7 +12,7 @@ from jaxaudit.data import Data, from_arrays
 from jaxaudit.engine import Compute, Traced
 from jaxaudit.errors import InputError
 from jaxaudit.game.names import with_controls
-from jaxaudit.game.split import Game, Pool, divide, relabelled
+from jaxaudit.game.split import Game, Pool, divide, relabelled, with_canaries
 from jaxaudit.learning.sequences import aligned
 from jaxaudit.learning.task import Task
 from jaxaudit.learning.validation import validated
@@ -33,8 +33,8 @@ def set_up(
     task: Task, data: Data | tuple[Any, Any], test: tuple[Any, Any] | None, pool: Pool, seed: int
 ) -> tuple[Task, Data, Game]:
     """Returns the validated task, the data as the replicas see it, and its split."""
-    data = aligned(task, _as_data(data, test))
-    game = divide(data, pool, seed)
+    data, planned = with_canaries(aligned(task, _as_data(data, test)), pool, seed)
+    game = divide(data, planned, seed)
     data = relabelled(data, game, pool.rule)
     return validated(task, data), data, game
 

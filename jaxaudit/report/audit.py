@@ -244,10 +244,10 @@ def costs(report: Results) -> Section:
         | vars(r.choice)
         for r in report.results
     ]
-    note = (
-        "Calibration runs alone chose the attack, the scores' scale and the test. "
-        "A time counts all of a training that methods share, and no compiling."
-    )
+    note = "Calibration runs alone chose the attack, the scores' scale and the test. "
+    if not report.runs.calibration:
+        note = "Several attacks were tried, and the bounds allow for that. "
+    note += "A time counts all of a training that methods share, and no compiling."
     return Section("Cost, choices and versions", "", [note], rows, provenance=report.provenance)
 
 

@@ -17,9 +17,11 @@ _POOLS = {
     "roles": "from whole roles",
     "mislabelled": "of mislabelled canaries",
     "vulnerable": "of the most vulnerable examples",
+    "canaries": "of added canaries",
     "own": "of chosen examples",
     "worst": "in each pool",
 }
+_SECRETS = {"coins": ", fair coins as secrets", "lira": ", secrets in LiRA's design"}
 
 
 def number(value: float | None, form: str, missing: str = "n/a") -> str:
@@ -77,10 +79,13 @@ def heading(report: Results) -> str:
     if report.pool:
         sizes += f" {_POOLS.get(report.pool, f'of the {report.pool} design')}"
     is_one_sided = bool(report.verdict and report.verdict.claim.one_sided)
-    return (
-        f"{sizes}, {report.runs.calibration:,} calibration and {report.runs.evaluation:,} "
-        f"evaluation runs, δ = {report.delta:g}{', one-sided' * is_one_sided}"
-    ) + ("" if report.seed is None else f", seed {report.seed}")
+    calibration, evaluation = report.runs.calibration, report.runs.evaluation
+    runs = f"{calibration:,} calibration and {evaluation:,} evaluation runs"
+    if not calibration:
+        runs = f"{evaluation:,} run{'s' * (evaluation > 1)} without calibration"
+    runs += _SECRETS.get(report.secrets, "")
+    seed = "" if report.seed is None else f", seed {report.seed}"
+    return f"{sizes}, {runs}, δ = {report.delta:g}{', one-sided' * is_one_sided}{seed}"
 
 
 def verdict(report: Results) -> tuple[str, str]:
@@ -262,6 +267,11 @@ def _unchecked(report: Results) -> Iterator[str]:
         yield "There is no control named none, to show what the attack finds without unlearning."
     if report.results and "retrain" not in report:
         yield "There is no control named retrain, to show that exact unlearning passes this audit."
+    if not report.runs.calibration and any(not r.choice.reference for r in report.results):
+        yield (
+            "The attack had no reference model. The scores of one that never saw the pool, such as "
+            "the retrain control, often raise the bound."
+        )
     if report.results and report.utility is None:
         yield "No utility was given, so a low bound may be that of a useless model."
 

@@ -95,12 +95,17 @@ class Folder(Generic[Own]):
         """The same folder, read as if its manifest had these `changes`."""
         return Folder(self.path, self.manifest.changed(**changes))
 
-    @functools.cached_property
+    @property
     def pool(self) -> np.ndarray:
         """The ids [m, batch size] of the examples in each forget batch."""
+        return self.about_pool["ids"]
+
+    @functools.cached_property
+    def about_pool(self) -> dict[str, np.ndarray]:
+        """Those `ids`, and if known, their `labels` and their scores under a `reference`."""
         try:
-            split = (self.path / _SPLIT).arrays(("ids", "pool"))
-            return split["ids" if "ids" in split else "pool"]
+            split = (self.path / _SPLIT).arrays(("ids", "pool", "labels", "reference"))
+            return {"ids": split["pool"], **split}
         except (npz.Unreadable, KeyError) as error:
             raise InputError(
                 f"{self.path / _SPLIT} is damaged ({error}); "
@@ -236,8 +241,8 @@ def _editing(path: Place) -> Iterator[tuple[Place, Callable[[Stored], None]]]:
 def _write_split(path: Place, split: Mapping[str, Any]) -> None:
     """Unless it is there and sound. It follows from the identity, so a damaged one is no loss."""
     with contextlib.suppress(npz.Unreadable):
-        path.arrays()
-        return
+        if path.arrays().keys() >= split.keys():
+            return
     with path.writing() as file:
         np.savez(file, allow_pickle=False, **split)
 

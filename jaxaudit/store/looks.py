@@ -7,7 +7,7 @@ Each bound is a test that may raise a false alarm. By the union bound, tests who
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from jaxaudit.game.runs import Setting
+from jaxaudit.game.runs import FEW_RUNS, Setting
 
 # Where a file's number of runs is one of these, it was probably planned, so these get the most.
 _ROUND_SIZES = frozenset(
@@ -71,3 +71,10 @@ def size_share(runs: int) -> float:
     everywhere = _USUAL_SIZE / ((runs + _USUAL_SIZE) * (runs + _USUAL_SIZE - 1))
     at_round = (runs in _ROUND_SIZES) / len(_ROUND_SIZES)
     return _FOR_ROUND_SIZES * at_round + (1 - _FOR_ROUND_SIZES) * everywhere
+
+
+def uncalibrated_size_share(runs: int) -> float:
+    """The same for a file without calibration runs, which most often has just one run."""
+    if runs <= FEW_RUNS:
+        return 1 / 2 if runs == 1 else 1 / (4 * (FEW_RUNS - 1))
+    return size_share(runs) / 4

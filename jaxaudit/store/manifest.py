@@ -15,7 +15,8 @@ from jaxaudit.certificate import Certificate
 from jaxaudit.digests import json_digest
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.game.claims import Claim
-from jaxaudit.game.runs import Run, Runs, Setting
+from jaxaudit.game.designs import UNIFORM
+from jaxaudit.game.runs import REFERENCE, Run, Runs, Setting
 from jaxaudit.store import files, migrations
 from jaxaudit.store.looks import Look, unread
 from jaxaudit.store.places import Place, Where, locate
@@ -178,7 +179,17 @@ class Manifest(Stored, frozen=True, extra="forbid"):
         return self.claim.guarantee if self.claim else bounds.Epsilon(self.delta)
 
     def runs_of(self, method: str) -> list[Run]:
-        return self.runs.all()
+        return [REFERENCE] * (method == "retrain" and self.makes_reference) + self.runs.all()
+
+    @property
+    def makes_reference(self) -> bool:
+        """Whether the `retrain` control, if there is one, makes one more run as the reference."""
+        return not self.runs.calibration and self.protocol != "file"
+
+    @property
+    def design(self) -> str:
+        """How the secrets were drawn: one of `game.designs.DESIGNS`."""
+        return str(self.identity.task.get("secrets", UNIFORM))
 
     def after(self, stored: Self) -> Self:
         looks = stored.looks

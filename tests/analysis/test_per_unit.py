@@ -79,6 +79,7 @@ def test_the_curve_that_noise_was_calibrated_from_is_tested_too(out, name, true,
     assert "does not by itself refute" in " ".join(str(report).split())
 
 
+@pytest.mark.long
 def test_a_claim_on_one_unit_stops_early_only_by_its_own_bound(tmp_path):
     def run(epsilon):
         claim = ja.Claim(epsilon, per_unit=True)

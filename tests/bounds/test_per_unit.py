@@ -12,7 +12,7 @@ from jaxaudit.research.mechanisms import draw_secrets
 
 
 def test_a_seen_unit_is_ranked_among_the_unseen_and_ties_count_against_it():
-    found = unit_p_values(np.array([[3.0, 1, 2, 2, 0, 5]]), np.arange(6)[None] < 3)
+    found = unit_p_values(np.array([[3.0, 1, 2, 2, 0, 5]]), np.arange(6)[None] < 3, np.ones((1, 6)))
     assert found[0].tolist() == [0.5, 0.75, 0.75, np.inf, np.inf, np.inf]
 
 

@@ -152,16 +152,16 @@ def test_a_truncated_file_is_refused(tmp_path, cut):
 def test_honest_secrets_pass_however_often_they_repeat(m, runs):
     rng = np.random.default_rng(0)
     for _ in range(20):
-        check_secrets("here", draw_secrets(rng, runs, m), 4, np.arange(runs))
+        check_secrets("here", draw_secrets(rng, runs, m), 4)
     with pytest.raises(ja.InputError, match="repeat"):
-        check_secrets("here", np.tile(draw_secrets(rng, 1, m), (60, 1)), 4, np.arange(60))
+        check_secrets("here", np.tile(draw_secrets(rng, 1, m), (60, 1)), 4)
 
 
 @pytest.mark.parametrize(("m", "copies"), [(2, 10), (6, 2), (12, 2), (20, 2)])
 def test_each_model_counted_several_times_is_refused(m, copies):
     signs = np.repeat(draw_secrets(np.random.default_rng(0), 64, m), copies, 0)
     with pytest.raises(ja.InputError, match="repeat"):
-        check_secrets("here", signs, 4, np.arange(len(signs)))
+        check_secrets("here", signs, 4)
 
 
 @pytest.mark.parametrize(
@@ -237,13 +237,13 @@ def test_models_that_are_each_given_twice_are_refused_in_any_order():
     rng = np.random.default_rng(0)
     signs = rng.permutation(np.repeat(draw_secrets(rng, 64, 12), 2, 0))
     with pytest.raises(ja.InputError, match="repeat"):
-        check_secrets("here", signs, 64, np.arange(128))
+        check_secrets("here", signs, 64)
 
 
 def test_a_file_that_was_joined_to_itself_is_refused_though_its_secrets_are_few():
     signs = np.tile(draw_secrets(np.random.default_rng(0), 40, 4), (2, 1))
     with pytest.raises(ja.InputError, match="a stretch of secrets"):
-        check_secrets("here", signs, 40, np.arange(80))
+        check_secrets("here", signs, 40)
 
 
 def test_a_gap_in_the_numbers_of_evaluation_runs_is_refused_unless_they_are_seeds(tmp_path):

@@ -86,7 +86,7 @@ def near_copies(rng, runs, m):
 def test_a_dependent_design_is_refused_by_name(design, runs, m, cause):
     signs = design(np.random.default_rng(0), runs, m)
     with pytest.raises(ja.InputError, match=f"not fresh: .*{cause}"):
-        check_secrets("here", signs, runs // 2, np.arange(runs))
+        check_secrets("here", signs, runs // 2)
 
 
 @pytest.mark.parametrize(("m", "runs"), [(2, 12), (3, 40), (6, 24), (17, 30), (100, 6)])
