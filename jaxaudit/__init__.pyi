@@ -1,4 +1,5 @@
 from . import (
+    accounting as accounting,
     attacks as attacks,
     bounds as bounds,
     convex as convex,
@@ -48,6 +49,7 @@ from .sweeps import sweep as sweep
 from .unlearning import (
     ascent as ascent,
     cfk as cfk,
+    dp_sgd as dp_sgd,
     euk as euk,
     finetune as finetune,
     gradient_ascent as gradient_ascent,

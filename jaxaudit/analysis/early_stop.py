@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from jaxaudit import bounds
-from jaxaudit.analysis import allowances
+from jaxaudit.analysis import allowances, two_secrets
 from jaxaudit.analysis.config import OwnAttack, find_leak_afresh
 from jaxaudit.analysis.p_values import Reading
 from jaxaudit.bounds.per_unit import Bets
@@ -70,6 +70,8 @@ class EarlyStop:
         assert manifest.claim is not None
         if method not in self._refuted:
             allowance = allowances.largest(allowances.in_folder(manifest, method))
+            if two_secrets.applies(manifest):
+                allowance = allowance._replace(share=allowance.share / 2)
             terms = (
                 allowances.guarantee_of(manifest, method),
                 allowance.confidence(manifest.confidence),

@@ -7,6 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from jaxaudit import bounds
+from jaxaudit.analysis import two_secrets
 from jaxaudit.analysis.allowances import Allowance
 from jaxaudit.analysis.calibrated import Calibrated, bet_bound, score_ceiling
 from jaxaudit.analysis.config import OwnAttack, find_leak_afresh, is_own
@@ -168,7 +169,9 @@ def new_ceiling(m: int, runs: Runs, claim: Claim, confidence: float) -> float:
 
 def draw_ceiling(m: int, runs: Runs, claim: Claim, confidence: float) -> float:
     """Returns the same for draws, half of which are the reference's."""
-    return reference_ceiling((runs.evaluation // 2,) * 2, claim.guarantee, confidence)
+    return reference_ceiling(
+        (runs.evaluation // 2, runs.evaluation // 2), claim.guarantee, confidence
+    )
 
 
 def finite_means(columns: dict[str, np.ndarray]) -> dict[str, float]:
@@ -214,5 +217,7 @@ def _attacked(
         leak = Leak(str(kept.pop("attack")), str(kept.pop("scale")), **kept)
     else:
         leak = attacked()
+    if two_secrets.applies(manifest) and secrets.are_balanced:
+        return two_secrets.TwoSecrets(leak, scores, secrets, allowed, manifest.runs.evaluation)
     evaluated = secrets.part(slice(calibration, None))
     return Calibrated(leak, evaluated, allowed, manifest.runs.evaluation)

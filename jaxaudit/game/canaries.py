@@ -22,6 +22,14 @@ def scrambled(examples: Examples, count: int, rng: np.random.RandomState) -> Exa
     return Examples(inputs, np.take_along_axis(y, np.roll(donors, -int(is_next), 1), 0))
 
 
+def blank(examples: Examples, count: int, rng: np.random.RandomState) -> Examples:
+    """Returns inputs of 0, with targets at which the loss of an output of 0 has a slope."""
+    x, y = examples
+    return Examples(
+        np.zeros((count, *x.shape[1:])), np.full((count, *y.shape[1:]), y.dtype.kind == "f")
+    )
+
+
 def with_added(data: Data, added: Examples) -> tuple[Data, np.ndarray]:
     """Returns `data` with more training examples, and the ids that those get."""
     end, count = len(data) - data.test_count, len(added.y)

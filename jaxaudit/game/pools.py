@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxaudit.data import Examples
 from jaxaudit.errors import InputError
-from jaxaudit.game.canaries import scrambled
+from jaxaudit.game.canaries import blank, scrambled
 
 Choose = Callable[[Examples, np.ndarray, int, np.random.RandomState], np.ndarray]
 Make = Callable[[Examples, int, np.random.RandomState], Examples]
@@ -32,6 +32,8 @@ class PoolKind(NamedTuple):
         has_pilot: whether pilot runs then replace the pool with the most exposed examples.
         make: `(examples, count, rng) → Examples`, to add `count` made-up examples to the training
             examples, as the pool. All the real ones are then retained.
+        is_white_box: whether the pool's examples become gradient canaries, each with a weight of
+            its own in the model, which the attack then sees.
     """
 
     name: str
@@ -39,6 +41,7 @@ class PoolKind(NamedTuple):
     relabel: Relabel | None = None
     has_pilot: bool = False
     make: Make | None = None
+    is_white_box: bool = False
 
 
 def whole_classes(
@@ -78,5 +81,6 @@ POOLS = {
         PoolKind("mislabelled", relabel=other_labels),
         PoolKind("vulnerable", has_pilot=True),
         PoolKind("canaries", make=scrambled),
+        PoolKind("gradient", make=blank, is_white_box=True),
     )
 }

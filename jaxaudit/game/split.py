@@ -30,7 +30,8 @@ class Pool:
         validation: examples set aside from training, which `keep_best` uses.
         kind: "uniform" examples, "adversarial" whole classes, the "roles" of a play, uniform ones
             that are "mislabelled", those that pilot runs find most "vulnerable", or made-up
-            "canaries" that are added to the data. It may also be a `PoolKind` of your own.
+            "canaries" that are added to the data. "gradient" adds canaries for a white-box audit
+            of private training. It may also be a `PoolKind` of your own.
         rows: your own pool, as row numbers in the data: [examples], cut into batches in that
             order, or [m, batch size]. After a reduction they are still the original's rows.
         pilot_runs: trainings that find the vulnerable examples.

@@ -18,6 +18,7 @@ from jaxaudit.learning.task import Task
 from jaxaudit.learning.validation import validated
 from jaxaudit.replicas.purity import check_pure
 from jaxaudit.replicas.stages import Shared, Stages, share, trace_methods, trace_pilot, tuned
+from jaxaudit.replicas.white_box import instrumented
 from jaxaudit.unlearning import CONTROLS, AnyMethod, Context, Method, as_method
 
 # Evaluates a traced pilot.
@@ -36,7 +37,10 @@ def set_up(
     data, planned = with_canaries(aligned(task, _as_data(data, test)), pool, seed)
     game = divide(data, planned, seed)
     data = relabelled(data, game, pool.rule)
-    return validated(task, data), data, game
+    task = validated(task, data)
+    if pool.rule.is_white_box:
+        task, data = instrumented(task, data, game)
+    return task, data, game
 
 
 def run_pilot(function: Traced, shared: Shared) -> Mapping[str, Any]:
@@ -60,7 +64,9 @@ def prepare(
     if not len(game.test):
         raise InputError("pool.test is 0, and utility is measured on it; give 1 or more")
     task = tuned(task, data, compute, platform)
-    ready = build_methods(task, every_method, share(task, data, game), game.forgotten, pilot)
+    ready = build_methods(
+        task, every_method, share(task, data, game), game.forgotten, pilot, game.pool.shape[1]
+    )
     ready = {name: _with_caveat(method) for name, method in ready.items()}
     stages = trace_methods(task, ready, data, game)
     check_pure(task, ready, stages)
@@ -73,6 +79,7 @@ def build_methods(
     shared: Shared,
     forget_count: int,
     pilot: Pilot = run_pilot,
+    unit_size: int = 1,
 ) -> dict[str, Method]:
     """Turns each method into a `Method`. Pilots that compute the same thing run only once."""
     known: dict[str, Mapping[str, Any]] = {}
@@ -83,7 +90,7 @@ def build_methods(
             known[traced.digest] = pilot(traced, shared)
         return {name: float(value) for name, value in known[traced.digest].items()}
 
-    context = Context(task, len(shared.retain), forget_count, run_once)
+    context = Context(task, len(shared.retain), forget_count, run_once, unit_size)
     return {name: _built(name, method, context) for name, method in methods.items()}
 
 

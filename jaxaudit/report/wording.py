@@ -18,6 +18,7 @@ _POOLS = {
     "mislabelled": "of mislabelled canaries",
     "vulnerable": "of the most vulnerable examples",
     "canaries": "of added canaries",
+    "gradient": "of gradient canaries",
     "own": "of chosen examples",
     "worst": "in each pool",
 }
@@ -203,7 +204,9 @@ def _nothing_to_attack(report: Results) -> Iterator[str]:
             f"Every run diverged for: {names(dead)}. With no usable score to attack, a low bound "
             "says nothing. Check the learning rate, and that the scores are finite."
         )
-    if flat := names(r.method for r in report.results if r.method not in dead and _is_flat(r)):
+    # A gradient canary's weight rightly stays at 0 where it is never trained on.
+    excused = [*dead, *["retrain"] * (report.pool == "gradient")]
+    if flat := names(r.method for r in report.results if r.method not in excused and _is_flat(r)):
         yield (
             f"The attack could tell no run from another for: {flat}. A low bound then says "
             "nothing. The scores are probably constant, or the calibration runs too few."

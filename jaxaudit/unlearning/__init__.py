@@ -1,7 +1,7 @@
 """Unlearning methods, one family a file.
 
 `jaxaudit methods NAME` prints a family's file for users to edit, so those files use public names
-alone: `ja.NAME`, and what `jaxaudit.learning`, `jaxaudit.gaussian` and `jaxaudit.errors` list.
+alone: `ja.NAME`, and what `learning`, `gaussian`, `accounting` and `errors` of `jaxaudit` list.
 """
 
 from collections.abc import Callable
@@ -21,6 +21,7 @@ from jaxaudit.unlearning.langevin import langevin
 from jaxaudit.unlearning.last_blocks import cfk, euk
 from jaxaudit.unlearning.lissa import hessian
 from jaxaudit.unlearning.method import AnyMethod, Context, Method, Uncalibrated, as_method, at_steps
+from jaxaudit.unlearning.private import dp_sgd
 from jaxaudit.unlearning.rewinding import rewind
 from jaxaudit.unlearning.statistics import with_retained_statistics
 
@@ -40,6 +41,7 @@ _FACTORIES: list[Callable[..., AnyMethod]] = [
     scrub,
     langevin,
     npo,
+    dp_sgd,
 ]
 # What a recipe can name. A factory's keyword arguments are the method's settings.
 BUILT_IN = {factory.__name__: factory for factory in _FACTORIES}

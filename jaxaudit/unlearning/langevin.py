@@ -1,17 +1,12 @@
 """Langevin unlearning: noisy, clipped training, which then goes on without the forget set."""
 
-import math
-
 import jax
-import jax.numpy as jnp
 import optax
 from flax import nnx
 
 import jaxaudit as ja
 from jaxaudit.errors import check_amount, check_positive
-from jaxaudit.learning import add_noise, project
-
-_WEIGHTS_AT_ONCE = 2**21  # Over all the examples whose gradients are held together.
+from jaxaudit.learning import add_noise, clipped_sum, project
 
 
 @ja.method
@@ -42,20 +37,8 @@ def langevin(
     check_amount("learning_rate", learning_rate or 0)
 
     def direction(step: ja.Step) -> nnx.State:
-        count = len(step.batch)
-        size = optax.tree.size(step.weights)
-        groups = math.ceil(count / max(1, _WEIGHTS_AT_ONCE // size))
-        places = jnp.arange(groups * math.ceil(count / groups)).reshape(groups, -1)
-
-        def clipped(place: jax.Array) -> nnx.State:
-            gradient = step.gradient_on(step.batch[place[None] % count], place)
-            return optax.tree.scale(place < count, project(gradient, norm))
-
-        def accumulate(total: nnx.State, group: jax.Array) -> tuple[nnx.State, None]:
-            return jax.tree.map(lambda a, b: a + b.sum(0), total, jax.vmap(clipped)(group)), None
-
-        total, _ = jax.lax.scan(accumulate, optax.tree.zeros_like(step.weights), places)
-        return optax.tree.scale(1 / count, add_noise(step.key, total, sigma * norm))
+        total = clipped_sum(step, step.batch, lambda gradient: project(gradient, norm))
+        return optax.tree.scale(1 / len(step.batch), add_noise(step.key, total, sigma * norm))
 
     def train(key: jax.Array, job: ja.Job) -> nnx.Module:
         model = ja.learn(key, job.retain + job.forget, job, direction=direction)

@@ -111,12 +111,14 @@ class Context:
         forget_count: examples that every run forgets.
         pilot: runs a function `(key, job) → {name: number}` once, on a job with nothing to forget,
             and returns its numbers.
+        unit_size: examples in each unit of the pool.
     """
 
     task: Task
     retain_count: int
     forget_count: int
     pilot: Callable[[Callable[[jax.Array, Job], Diagnostics]], dict[str, float]]
+    unit_size: int = 1
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ ONE_CHAIN = {"methods.hessian.chains": 1, "methods.hessian.depth": 3}
 SHRUNK = {
     "digits": {"training.epochs": 1, **FEW_RUNS},
     "digits-canaries": {"training.epochs": 1, **FEW_RUNS},
+    "digits-dp": {"training.epochs": 1, "pool.batches": 20, **FEW_RUNS},
     "cifar100-mlp": {"model.hidden": [4], "reduce": {}, "pool.batches": 6, **FEW_RUNS},
     "cifar10-resnet": {"model.width": 2, "training.epochs": 1, "training.crop": 1, **FEW_RUNS}
     | {"pool.batches": 6, "training.learning_rate": 0.01},
@@ -77,7 +78,9 @@ def test_its_methods_can_be_traced(name, sources, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[] if name.startswith(("convex", "digits-")) else pytest.mark.long)
+        pytest.param(
+            name, marks=[] if name.startswith(("convex", "digits-c")) else pytest.mark.long
+        )
         for name in ready_names()
         if "minority" not in name
     ],

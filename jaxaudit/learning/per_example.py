@@ -1,0 +1,45 @@
+"""The sum of some examples' own gradients, each bounded, as private training needs."""
+
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from jaxaudit.data import Subset
+from jaxaudit.learning.descent import Step
+from jaxaudit.learning.objective import Weights
+
+_WEIGHTS_AT_ONCE = 2**21  # Over all the examples whose gradients are held together.
+
+
+def clipped_sum(
+    step: Step,
+    examples: Subset,
+    bound: Callable[[Weights], Weights],
+    count: jax.Array | int | None = None,
+) -> Weights:
+    """Adds up each example's own gradient, after bounding it.
+
+    Args:
+        step: the step of `fit` at whose weights the gradients are taken.
+        examples: the examples, such as `step.batch`.
+        bound: maps one example's gradient to what is added, such as its projection onto a ball.
+        count: only the first so many examples are added. By default all are.
+
+    Returns:
+        The sum, in the structure of the weights.
+    """
+    size, count = len(examples), len(examples) if count is None else count
+    groups = math.ceil(size / max(1, _WEIGHTS_AT_ONCE // optax.tree.size(step.weights)))
+    places = jnp.arange(groups * math.ceil(size / groups)).reshape(groups, -1)
+
+    def of_example(place: jax.Array) -> Weights:
+        gradient = step.gradient_on(examples[place[None] % size], place)
+        return optax.tree.scale(place < jnp.minimum(count, size), bound(gradient))
+
+    def accumulate(total: Weights, group: jax.Array) -> tuple[Weights, None]:
+        return jax.tree.map(lambda a, b: a + b.sum(0), total, jax.vmap(of_example)(group)), None
+
+    return jax.lax.scan(accumulate, optax.tree.zeros_like(step.weights), places)[0]
