@@ -47,7 +47,10 @@ class Calibrated:
         secrets: those runs' secrets.
         log_p: the log of each run's p-value.
         choice: the attack, the scale and the test.
+        tries: of how many sets of weights these did best.
     """
+
+    tries = 1
 
     def __init__(self, leak: Leak, secrets: Secrets, allowed: list[Allowance], planned: int):
         self.weights, self.secrets, self.log_p = leak.weights, secrets, leak.log_p

@@ -9,6 +9,7 @@ import numpy as np
 from jaxaudit import bounds
 from jaxaudit.analysis import allowances
 from jaxaudit.analysis.allowances import Allowance
+from jaxaudit.analysis.comparisons import compare
 from jaxaudit.analysis.config import OwnAttack
 from jaxaudit.analysis.readings import Reading, finite_means, has_reference_run
 from jaxaudit.analysis.results import Description, Result, Results
@@ -68,6 +69,9 @@ def analyse(analysis: Analysis, folder: Folder, attack: OwnAttack | None = None)
     return Results(
         results=rows,
         verdict=judge(manifest, rows, is_broken, analysis.ceiling),
+        comparisons=compare(
+            {r.method: r.log_p for r in rows if r.log_p is not None}, manifest.confidence
+        ),
         broken=is_broken,
         unfinished=tuple(method for method in manifest.wanted if method not in results),
         protocol=manifest.protocol,

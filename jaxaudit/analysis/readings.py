@@ -18,6 +18,7 @@ from jaxaudit.analysis.results import Bounds, Choice, PerUnit, StepResult
 from jaxaudit.analysis.roc import measure_exposure, measure_sides
 from jaxaudit.analysis.two_sample import find_reference_leak, reference_ceiling
 from jaxaudit.analysis.uncalibrated import Uncalibrated, few_runs_ceiling
+from jaxaudit.analysis.units import measure_units
 from jaxaudit.bounds.per_unit import Bets
 from jaxaudit.game.claims import Claim
 from jaxaudit.game.designs import Secrets
@@ -77,6 +78,9 @@ class ScoreReading:
         with ThreadPoolExecutor(1) as other:  # Both mostly sort, which XLA does on one core.
             baselines = other.submit(self._baselines, guarantee.delta)
             exposure = measure_exposure(released.weights, released.secrets.signs, self._folder.pool)
+        about = self._folder.about_pool
+        guessed = released.weights, released.secrets, about["ids"], about.get("labels")
+        units = measure_units(*guessed, released.tries)
         return {
             "ceiling": released.ceiling(guarantee, confidence),
             "per_unit": self._per_unit(guarantee, confidence) if self._has_units else None,
@@ -92,6 +96,9 @@ class ScoreReading:
             ),
             "choice": released.choice,
             "exposure": exposure,
+            "exposed": int(units.is_exposed.sum()),
+            "units": units,
+            "log_p": released.log_p,
             "utility": utility[-1],
             "steps": tuple(StepResult(s, t.bound(guarantee, each_step), u) for s, t, u in steps),
         }

@@ -3,15 +3,21 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import numpy as np
+
+from jaxaudit.analysis.comparisons import Comparison
 from jaxaudit.analysis.paper import Baselines
 from jaxaudit.analysis.roc import Exposure
+from jaxaudit.analysis.units import Units
 from jaxaudit.certificate import Certificate
 from jaxaudit.game.claims import Claim, Verdict
 from jaxaudit.game.runs import Runs, Setting
 from jaxaudit.store.utility import Utility
 
 # Only the page shows these fields. That keeps the JSON short, and the same for the same scores.
-_NOT_IN_JSON = frozenset({"seconds", "provenance", "description", "roc", "overlaps"})
+_NOT_IN_JSON = frozenset(
+    {"seconds", "provenance", "description", "roc", "overlaps", "units", "log_p"}
+)
 
 
 @dataclass(frozen=True)
@@ -94,6 +100,9 @@ class Result:
         diverged: how many runs had a score that is not finite. They still count as runs.
         diagnostics: the mean of each of the method's diagnostics, over its finite values.
         exposure: the attack's ROC and the most exposed examples. These are not bounds.
+        exposed: how many units the attack guessed beyond chance, at a false discovery rate of 5%.
+        units: its record on each unit, which `Report.examples` tabulates.
+        log_p: the natural log of each tested run's p-value.
         steps: the results after each named step of unlearning.
         seconds: the time that the method's runs took.
         collapsed: whether the model is so poor that a low bound says nothing.
@@ -126,6 +135,9 @@ class Result:
     collapsed: bool = False
     degraded: bool = False
     by_pool: dict[str, float] = field(default_factory=dict)
+    exposed: int | None = None
+    units: Units | None = field(default=None, repr=False, compare=False)
+    log_p: np.ndarray | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "together", self.epsilon)
@@ -152,6 +164,7 @@ class Results:
     Attributes:
         results: a `Result` for each method that has all its runs, the controls included.
         verdict: whether the claim is refuted, or None without a claim.
+        comparisons: how much more one method leaked than another, run by run. These are not bounds.
         broken: whether the `retrain` control leaks beyond doubt, so that no bound can be trusted.
         unfinished: the methods that were asked for and still lack runs.
         protocol: the kind of audit, such as "replicas" or "file".
@@ -175,6 +188,7 @@ class Results:
 
     results: tuple[Result, ...]
     verdict: Verdict | None
+    comparisons: tuple[Comparison, ...]
     broken: bool
     unfinished: tuple[str, ...]
     protocol: str

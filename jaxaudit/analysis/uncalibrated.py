@@ -74,8 +74,9 @@ class Uncalibrated:
         allowance, few = next((a, few) for a, few in self._looks if a.runs == count)
         self.log_p = np.concatenate([few.log_p, self._later.log_p if self._later else []])
         self.weights, self.secrets = self._in_turn(allowance, few)
+        self.tries = 1
         if count < _LEARNED_FROM:
-            self.weights, self.secrets = few.directed()
+            (self.weights, self.secrets), self.tries = few.directed(), 2
         has_control = allowance.has_control and control is not None
         reference = "retrain" if has_control else "given" * (runs.reference is not None)
         self.choice = replace(

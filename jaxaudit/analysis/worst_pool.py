@@ -20,6 +20,7 @@ def combine(manifest: PoolsManifest, reports: Sequence[Results]) -> Results:
         ),
         verdict=_worst_verdict([r.verdict for r in reports if r.verdict], methods),
         unfinished=tuple(name for name in dict.fromkeys(named) if name not in methods),
+        comparisons=(),  # Different pools have different secrets. Each pool's report has its own.
         broken=any(report.broken for report in reports),
         pool="worst",
         confidence=manifest.confidence,

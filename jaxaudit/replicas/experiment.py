@@ -125,9 +125,12 @@ def _experiment(
     compute: Compute,
 ) -> Experiment:
     dealer, shared = functools.partial(deal, game), share(task, data, game)
+    about, y = {} if data.ids is None else {"ids": data.ids[game.pool]}, data.examples.y
+    if y.size == len(y):  # The targets of a text are the text itself, which no report may hold.
+        about["labels"] = y.ravel()[game.pool]
     return Experiment(
         manifest,
-        game.parts() | ({} if data.ids is None else {"ids": data.ids[game.pool]}),
+        game.parts() | about,
         lambda workspace: Runner(workspace, dealer, shared, stages, compute).produce(),
         lambda runs: dealer(runs)[0],
     )

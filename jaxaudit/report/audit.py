@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxaudit import sweeps
+from jaxaudit.analysis.comparisons import Comparison
 from jaxaudit.analysis.results import Result, Results
 from jaxaudit.bounds import null_distribution
 from jaxaudit.game.claims import NOT_REFUTED, REFUTED
@@ -229,12 +230,37 @@ def most_exposed(report: Results) -> Section:
                 + f"\N{NO-BREAK SPACE}({batch.accuracy:.0%})"
                 for batch in result.exposure.most_exposed
             )
-            rows.append({"method": result.method, "examples": listed})
+            count = "" if result.exposed is None else f"{result.exposed:,} of {report.batches:,}"
+            rows.append({"method": result.method, "beyond chance": count, "examples": listed})
     note = (
-        "By id, with the share of runs in which the attack was right about them. "
-        "They are picked for that share, which flatters it."
+        "By id, with the share of runs in which the attack was right about them. They are picked "
+        "for that share, which flatters it. On average, at most 5% of those that are counted as "
+        "beyond chance are there by luck. The file examples.csv has them all."
     )
     return Section("Most exposed examples", "diagnostic", [note], rows)
+
+
+def comparisons(report: Results) -> Section:
+    """The paired differences between the methods' evidence."""
+
+    def row(pair: Comparison) -> dict[str, str]:
+        interval = better = ""
+        if pair.low is not None and pair.high is not None:
+            interval = f"{pair.low:.2f} to {pair.high:.2f}"
+            better = pair.method if pair.high < 0 else pair.against if pair.low > 0 else "unclear"
+        names = {"method": pair.method, "against": pair.against}
+        return names | {
+            "difference": f"{pair.difference:.2f}",
+            "interval": interval,
+            "leaks less": better,
+        }
+
+    note = (
+        "The mean difference in a run's evidence, which is −ln p, over runs with the same secret. "
+        f"Each interval has {wording.percent(report.confidence)} confidence on its own. This says "
+        "which method leaks less to this attack, and not which has the lower ε."
+    )
+    return Section("Which method leaks less", "diagnostic", [note], [*map(row, report.comparisons)])
 
 
 def costs(report: Results) -> Section:
@@ -256,6 +282,7 @@ SECTIONS = (
     utility,
     all_methods,
     per_unit,
+    comparisons,
     overlaps,
     roc,
     steps,

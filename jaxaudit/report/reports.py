@@ -89,7 +89,7 @@ class Report(_Saved, Results):
     """The report of an audit: a lower bound on ε for each method, and the verdict on a claim.
 
     Index it by method, as in `report["finetune"].epsilon`, or print it for the table and the
-    warnings. `save` writes report.html, report.json, report.csv and figures/.
+    warnings. `save` writes report.html, report.json, report.csv, examples.csv and figures/.
 
     Attributes:
         results: a `Result` for each method that has all its runs, the controls included.
@@ -102,6 +102,20 @@ class Report(_Saved, Results):
     """
 
     _document, _frame = audit.document, tables.frame
+
+    def examples(self) -> "pd.DataFrame":
+        """Tabulates how well the attack guessed each unit of the pool. None of it is a bound.
+
+        Returns:
+            A pandas DataFrame with a row for each method and unit: its `id` and `label`, the
+            `hit_rate` over so many `runs`, that rate's 95% interval from `low` to `high`, and
+            whether it is `exposed` beyond chance, at a false discovery rate of 5%.
+        """
+        return tables.examples(self)
+
+    def files(self) -> dict[str, bytes | None]:
+        table = self.examples()
+        return super().files() | {"examples.csv": _as_csv(table) if len(table) else None}
 
 
 class MinorityReport(_Saved, PrivLeakResults):

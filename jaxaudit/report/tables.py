@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
+import numpy as np
+
 from jaxaudit.analysis.results import Result, Results, StepResult
 from jaxaudit.report.document import Row
 from jaxaudit.report.wording import amount, describe, rounded_down
@@ -36,7 +38,34 @@ def frame(report: Results) -> Any:
     import pandas as pd
 
     records = [record for result in report.results for record in _records(result, report)]
-    return pd.DataFrame(records).astype({"step": "Int64", "diverged": "Int64"})
+    return pd.DataFrame(records).astype({"step": "Int64", "diverged": "Int64", "exposed": "Int64"})
+
+
+def examples(report: Results) -> Any:
+    """Returns a DataFrame with a row for each method and unit, and the columns of examples.csv."""
+    import pandas as pd
+
+    def cells(values: np.ndarray) -> list[Any]:
+        """A unit of several examples gets their distinct values, with spaces between."""
+        if values.shape[1] == 1:
+            return values[:, 0].tolist()
+        return [" ".join(map(str, dict.fromkeys(row))) for row in values.tolist()]
+
+    parts = [
+        {
+            "method": result.method,
+            "id": cells(units.ids),
+            "label": None if units.labels is None else cells(units.labels),
+            "runs": units.runs,
+            "hit_rate": units.hit_rates,
+            "low": units.low,
+            "high": units.high,
+            "exposed": units.is_exposed,
+        }
+        for result in report.results
+        if (units := result.units)
+    ]
+    return pd.concat(map(pd.DataFrame, parts), ignore_index=True) if parts else pd.DataFrame()
 
 
 def _rows(result: Result, report: Results) -> Iterator[Row]:
@@ -102,6 +131,7 @@ def _records(result: Result, report: Results) -> Iterator[dict[str, Any]]:
         **asdict(result.bounds),
         "auc": exposure.auc if exposure else None,
         **{f"tpr_at_{rate}": value for rate, value in rates.items()},
+        "exposed": result.exposed,
         "diverged": result.diverged,
         **asdict(result.choice),
     }

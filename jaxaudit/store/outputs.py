@@ -17,6 +17,7 @@ REPORT_FILES = (
     "report.json",
     "report.csv",
     "report.html",
+    "examples.csv",
     *(f"figures/{name}.svg" for name in _FIGURES.split()),
 )
 
