@@ -115,7 +115,7 @@ def _result(method: str, evidence: Evidence, manifest: Manifest, reading: Readin
         method=method,
         epsilon=reading.bound(guarantee, confidence),
         delta=guarantee.delta,
-        records=_records(manifest, evidence),
+        records=count_records(manifest, evidence),
         on_trial=method in manifest.wanted and method not in CONTROL_NAMES,
         certificate=certificate,
         above_certificate=bool(certificate and exceeds(own, certificate.epsilon)),
@@ -132,7 +132,7 @@ def _result(method: str, evidence: Evidence, manifest: Manifest, reading: Readin
     )
 
 
-def _records(manifest: Manifest, evidence: Evidence) -> int:
+def count_records(manifest: Manifest, evidence: Evidence) -> int:
     """Returns how many records the bound is for: the most that any run under test forgot."""
     if manifest.protocol == "convex" or "records" in manifest.identity.task:
         return manifest.records

@@ -129,6 +129,8 @@ def find_leak(
     Returns:
         The results of the evaluation runs, and the held-out p-values of calibration runs.
     """
+    if not calibration:
+        raise InputError("this attack learns from calibration runs, and there are none; give some")
     scores = scores.reshape(*signs.shape, -1)
     known_signs, secrets = np.split(signs, [calibration])
     if not isinstance(attack, str):

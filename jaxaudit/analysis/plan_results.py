@@ -15,8 +15,12 @@ class Prospect:
         method: the method's name.
         delta: the δ at which it would be audited.
         ceiling: the bound that a perfect attack would give.
+        unit_ceiling: the same for one unit, or None where there is no such bound.
+        one_run_batches: the least pool with which a perfect attack on one run would refute the
+            certificate. None without a certificate, or if no pool would do.
         certificate: the (ε, δ) that the method claims, if any.
-        refutable: whether the certificate's ε is below the ceiling, or None without a certificate.
+        refutable: whether the certificate's ε is below the ceiling of its kind, or None without
+            a certificate.
         caveat: what a reader should know about the method or its certificate.
     """
 
@@ -26,14 +30,38 @@ class Prospect:
     certificate: Certificate | None
     refutable: bool | None
     caveat: str | None
+    unit_ceiling: float | None = None
+    one_run_batches: int | None = None
 
     @classmethod
     def of(
-        cls, name: str, delta: float, ceiling: float, claim: Certificate | None, caveat: str | None
+        cls,
+        name: str,
+        delta: float,
+        ceiling: float,
+        claim: Certificate | None,
+        caveat: str | None,
+        unit_ceiling: float | None = None,
     ) -> Self:
         """Returns the prospect of the method `name`, working out whether `claim` is refutable."""
-        refutable = None if claim is None else claim.epsilon < ceiling
-        return cls(name, delta, ceiling, claim, refutable, caveat)
+        own = (unit_ceiling or 0) if claim and claim.per_unit else ceiling
+        refutable = None if claim is None else claim.epsilon < own
+        return cls(name, delta, ceiling, claim, refutable, caveat, unit_ceiling)
+
+
+@dataclass(frozen=True)
+class OneRun:
+    """What a perfect attack would show from one run without calibration, at the audit's δ.
+
+    Attributes:
+        ceiling: with the planned pool, for the whole set.
+        unit_ceiling: the same for one unit.
+        batches: for some values of ε for one unit, the least pool that could refute each, if any.
+    """
+
+    ceiling: float
+    unit_ceiling: float
+    batches: dict[int, int | None]
 
 
 @dataclass(frozen=True)
@@ -71,6 +99,7 @@ class PlanResults:
         basis: where the speed comes from: a "trial" of this training here, a "measurement" of the
             device, or its "data sheet".
         budget: what the given hours buy, if any were given.
+        one_run: what a single run could show.
         notes: further remarks to print.
     """
 
@@ -88,6 +117,7 @@ class PlanResults:
     fits: bool = True
     basis: Literal["trial", "measurement", "data sheet"] = "trial"
     budget: Purchase | None = None
+    one_run: OneRun | None = None
     notes: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,18 +1,23 @@
 """Estimates of the bound that audits of other sizes would give. None of them is a valid bound."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """An estimate of ε_LB: its 10th percentile, its median and its 90th percentile."""
+    """An estimate of ε_LB: its 10th percentile, its median and its 90th percentile.
 
-    low: float
+    The percentiles are None where the stored runs make up just one such audit.
+    """
+
+    low: float | None
     typical: float
-    high: float
+    high: float | None
 
     def __str__(self) -> str:
+        if self.low is None:
+            return f"{self.typical:.2f}"
         return f"{self.typical:.2f} ({self.low:.2f} to {self.high:.2f})"
 
 
@@ -51,8 +56,11 @@ class PowerResults:
     Attributes:
         method: the method's name.
         delta: the δ of every estimate.
-        records: how many records each run forgets. Every ε is for all of them together.
+        records: how many records every ε is for.
+        per_unit: whether those are one unit, or else all that a run forgets.
         seconds_per_run: the stored runs' mean time, or None if they were not timed.
+        few_runs: estimates for audits of 1 to 8 runs without calibration. The attributes below are
+            empty unless 16 runs are stored.
         sizes: estimates for the stored audit and for smaller ones, measured on the stored runs.
         guesses: estimates for the stored audit if the attack made r hard guesses and the sum test
             were applied to them, by r.
@@ -65,12 +73,14 @@ class PowerResults:
     method: str
     delta: float
     records: int
+    per_unit: bool
     seconds_per_run: float | None
-    sizes: tuple[Point, ...]
-    guesses: dict[int, Estimate]
-    splits: tuple[Point, ...]
-    best_split: Point
-    need: Need | None
+    few_runs: tuple[Point, ...]
+    sizes: tuple[Point, ...] = ()
+    guesses: dict[int, Estimate] = field(default_factory=dict)
+    splits: tuple[Point, ...] = ()
+    best_split: Point | None = None
+    need: Need | None = None
     is_estimate: bool = True
 
     def seconds(self, point: Point) -> float | None:

@@ -20,7 +20,7 @@ class Units:
         ids: those of each unit's examples, [m, batch size].
         labels: their labels, if the folder has them.
         runs: how many runs were guessed.
-        hit_rates: the share of those in which a unit's weight had the right sign. A tie counts half.
+        hit_rates: the share of those in which a unit's weight had the right sign. A tie is half.
         low: the lower end of its 95% Clopper-Pearson interval.
         high: the upper end.
         is_exposed: whether the hits are beyond chance, at a false discovery rate of 5%.

@@ -42,7 +42,7 @@ def moderated(known: np.ndarray, signs: np.ndarray, new: np.ndarray) -> np.ndarr
 
 def _ratios(size: np.ndarray, mean: np.ndarray, squares: np.ndarray, new: np.ndarray) -> np.ndarray:
     """Returns the log-likelihood ratios [runs, scores], from each side's moments [2, scores]."""
-    runs, has_both, gap = size.sum(0), (size > 0).all(0), mean[0] - mean[1]
+    runs, has_both, gap = size.sum(0), size.min(0) > 0, mean[0] - mean[1]
     overall, lean = (size * mean).sum(0) / runs, (size[0] - size[1]) / (2 * runs)
     level = _ranks(overall - lean * gap[has_both].sum() / max(1, has_both.sum()))
     variance, freedom = _variances(squares.sum(0), runs - 1 - has_both, level)
@@ -52,9 +52,7 @@ def _ratios(size: np.ndarray, mean: np.ndarray, squares: np.ndarray, new: np.nda
     shift = _shrunk(gap / spread, (1 / size.clip(1)).sum(0), terms, has_both)
     each = (size - 1).clip(1)
     own = np.log(squares / each + variance / 20)  # A side of ties would give -inf.
-    widening = _shrunk(
-        own[0] - own[1], VARIANCE_NOISE * (1 / each).sum(0), terms, (size > 1).all(0)
-    )
+    widening = _shrunk(own[0] - own[1], VARIANCE_NOISE * (1 / each).sum(0), terms, size.min(0) > 1)
     standard, tails = (new - overall) / spread + shift * lean, np.minimum(freedom, MOST_FREEDOM)
 
     def surprise(side: int) -> np.ndarray:

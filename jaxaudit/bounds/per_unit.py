@@ -59,7 +59,7 @@ class Bets:
     shares: Floats
     log_cuts: Floats
     is_mirror: Bools
-    repeats: int = 1
+    repeats: float = 1
 
     @classmethod
     def on(cls, weights: Floats, signs: NDArray[np.int8], log_odds: Floats | None = None) -> "Bets":

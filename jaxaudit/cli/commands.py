@@ -240,6 +240,7 @@ def power(
         typer.Option("--claim", metavar="EPS", help="Find the runs that refute this ε."),
     ] = None,
     delta: Delta = None,
+    per_unit: Annotated[bool, typer.Option("--per-unit", help="Estimate ε for one unit.")] = False,
     out: Annotated[str | None, typer.Option(help="Save the page, table and plots here.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -249,7 +250,9 @@ def power(
     """
     from jaxaudit.research import estimate_power
 
-    result = estimate_power(folder, method=method, budget=budget, claim=epsilon, delta=delta)
+    result = estimate_power(
+        folder, method=method, budget=budget, claim=epsilon, delta=delta, per_unit=per_unit
+    )
     if out:
         result.save(out)
     show(result, as_json)

@@ -109,8 +109,8 @@ def decide(
         claim,
         POWERLESS,
         tuple(findings),
-        _least(lambda more: ceiling(more, runs) > claim.epsilon, m, MAX_BATCHES),
-        _least(lambda more: ceiling(m, more) > claim.epsilon, runs, MAX_RUNS),
+        least_size(lambda more: ceiling(more, runs) > claim.epsilon, m, MAX_BATCHES),
+        least_size(lambda more: ceiling(m, more) > claim.epsilon, runs, MAX_RUNS),
     )
 
 
@@ -119,6 +119,9 @@ def voided(claim: Claim, findings: Sequence[Finding]) -> Verdict:
     return Verdict(claim, VOID, tuple(replace(finding, outcome=VOID) for finding in findings))
 
 
-def _least(is_enough: Callable[[int], bool], first: int, last: int) -> int | None:
-    found = first + bisect.bisect_left(range(first, last + 1), True, key=is_enough)
+def least_size(is_enough: Callable[[int], bool], first: int, last: int) -> int | None:
+    """Returns the least size from `first` to `last` that is enough. Small ones are tried first."""
+    while 4 * first < last and not is_enough(4 * first):
+        first *= 4
+    found = first + bisect.bisect_left(range(first, min(4 * first, last) + 1), True, key=is_enough)
     return found if found <= last else None

@@ -9,17 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxaudit import bounds
-from jaxaudit.analysis.calibrated import score_ceiling
 from jaxaudit.analysis.config import AuditConfig, OwnAttack
-from jaxaudit.analysis.plan_results import Purchase
-from jaxaudit.bounds.checks import MAX_RUNS
+from jaxaudit.analysis.plan_results import OneRun, Purchase
+from jaxaudit.analysis.readings import new_ceiling
+from jaxaudit.bounds.checks import MAX_BATCHES, MAX_RUNS
 from jaxaudit.certificate import audited_delta
 from jaxaudit.data import Data, Examples
 from jaxaudit.engine import Compute, Traced, cards
 from jaxaudit.engine.defaults import default_settings
 from jaxaudit.engine.devices import describe
 from jaxaudit.errors import check_count, check_positive
+from jaxaudit.game.claims import Claim, least_size
 from jaxaudit.game.runs import MIN_CALIBRATION, Runs
 from jaxaudit.game.split import Pool
 from jaxaudit.learning.task import Task
@@ -33,6 +33,7 @@ from jaxaudit.store.looks import first_confidence
 from jaxaudit.unlearning import AnyMethod
 
 MAX_DEVICES = 2**16
+_ONE_RUN, _UNIT_EPSILONS = Runs(0, 1), (1, 2, 4, 8)
 
 
 @default_settings()
@@ -86,7 +87,11 @@ def plan(
     ready, stages = prepare(
         task, data, game, methods, controls=controls, compute=compute, **options
     )
-    stages = with_shared(stages, choose_shared(ready, m, share_trainings, {}))
+    shared, each = (
+        choose_shared(ready, m, share_trainings, {}),
+        first_confidence(confidence, len(ready)),
+    )
+    stages = with_shared(stages, shared)
     if pool.rule.has_pilot:
         pilot_game(data, game)
     calls = costs.Calls(stages, m, pool.pilot_runs * pool.rule.has_pilot, tuple(pilots))
@@ -98,9 +103,15 @@ def plan(
     def prospect(name: str, runs: Runs) -> Prospect:
         claim = ready[name].certificate
         own = audited_delta(claim, delta)
-        each = first_confidence(confidence, len(ready))
-        ceiling = score_ceiling(m, runs.evaluation, bounds.Epsilon(own), each)
-        return Prospect.of(name, own, ceiling, claim, ready[name].caveat)
+        whole, unit = _ceilings(m, runs, own, each)
+        has_units = pool.request is None and name not in shared
+        found = Prospect.of(
+            name, own, whole, claim, ready[name].caveat, unit if has_units else None
+        )
+        if claim is None:
+            return found
+        needed = _one_run_batches(Claim(claim.epsilon, own, per_unit=claim.per_unit), each)
+        return replace(found, one_run_batches=needed)
 
     def purchase(hours: float) -> Purchase:
         bought = most_runs(found.seconds, runs, hours) if found.fits else None
@@ -113,7 +124,7 @@ def plan(
         batches=m,
         batch_size=batch_size,
         records=game.forgotten,
-        trainings=sum(calls.trainings(runs.total).values()),
+        trainings=sum(calls.trainings(runs.total).values()) + (controls and not runs.calibration),
         seconds=found.seconds(runs.total),
         memory_gb=host_gb if layout.platform == "cpu" else found.device_bytes / 1e9,
         host_memory_gb=host_gb,
@@ -122,7 +133,24 @@ def plan(
         fits=found.fits,
         basis="trial" if card is None else "measurement" if card.is_measured else "data sheet",
         budget=None if hours is None else purchase(hours),
+        one_run=OneRun(
+            *_ceilings(m, _ONE_RUN, delta, each),
+            {e: _one_run_batches(Claim(e, delta, per_unit=True), each) for e in _UNIT_EPSILONS},
+        ),
         notes=("Constants that a pilot estimates may yet void a certificate.",) if pilots else (),
+    )
+
+
+def _ceilings(m: int, runs: Runs, delta: float, confidence: float) -> tuple[float, float]:
+    """Returns those for the whole set and for one unit."""
+    claims = Claim(0, delta), Claim(0, delta, per_unit=True)
+    return new_ceiling(m, runs, claims[0], confidence), new_ceiling(m, runs, claims[1], confidence)
+
+
+def _one_run_batches(claim: Claim, confidence: float) -> int | None:
+    """Returns the least pool with which a perfect attack on one run would refute `claim`."""
+    return least_size(
+        lambda m: new_ceiling(m, _ONE_RUN, claim, confidence) > claim.epsilon, 2, MAX_BATCHES
     )
 
 

@@ -1,8 +1,8 @@
 """The report of a plan: what an audit would cost, and what it could show."""
 
-from jaxaudit.analysis.plan_results import PlanResults, Purchase
+from jaxaudit.analysis.plan_results import PlanResults, Prospect, Purchase
 from jaxaudit.report.document import Document, Section
-from jaxaudit.report.wording import describe, duration, records, rounded_down
+from jaxaudit.report.wording import describe, describe_runs, duration, records, rounded_down, unit
 
 _BASES = {
     "trial": "from compiling the audit and a short trial of its training here",
@@ -15,15 +15,13 @@ _BASES = {
 
 def document(plan: PlanResults) -> Document:
     """Returns the plan as one table of ceilings, with its cost and caveats."""
-    heading = (
-        f"{plan.batches:,} forget batches of {plan.batch_size:,}, {plan.runs.calibration:,} "
-        f"calibration and {plan.runs.evaluation:,} evaluation runs"
-    )
+    heading = f"{plan.batches:,} forget batches of {plan.batch_size:,}, {describe_runs(plan.runs)}"
     rows = [
         {
             "method": row.method,
             "ceiling": rounded_down(row.ceiling),
-            "certified ε, δ": describe(row.certificate),
+            "for one unit": rounded_down(row.unit_ceiling, ""),
+            "certified ε, δ": describe(row.certificate) + " a unit" * _is_per_unit(row),
             "can be refuted": {None: "", True: "yes", False: "no"}[row.refutable],
         }
         for row in plan.methods
@@ -33,7 +31,9 @@ def document(plan: PlanResults) -> Document:
             can = ", can be refuted" * bool(bought.refutable)
             row[f"ceiling in {plan.budget.hours:g} h"] = rounded_down(bought.ceiling) + can
     notes = [
-        f"The ceilings and certificates are on ε for {records(plan.records)}.",
+        f"The ceilings and certificates are on ε for {records(plan.records)}"
+        + (f", or for a unit, which is {unit(plan.batch_size)}." if plan.one_run else "."),
+        *_one_run(plan),
         _memory(plan),
         f"It trains {plan.trainings:,} models, {plan.at_once:,} at a time, and takes about "
         f"{duration(plan.seconds)} on {plan.devices}.",
@@ -43,6 +43,29 @@ def document(plan: PlanResults) -> Document:
         *plan.notes,
     ]
     return Document(heading, heading, "", [Section("Ceilings", "", notes, rows, place="main")])
+
+
+def _is_per_unit(row: Prospect) -> bool:
+    return bool(row.certificate and row.certificate.per_unit)
+
+
+def _one_run(plan: PlanResults) -> list[str]:
+    """Returns what pool would make one run enough."""
+    if (one := plan.one_run) is None:
+        return []
+    text = (
+        "One run (runs.calibration=0, runs.evaluation=1) could show "
+        f"{rounded_down(one.ceiling)} with this pool, "
+        f"and {rounded_down(one.unit_ceiling)} for a unit."
+    )
+    pools = {f"ε = {epsilon} for a unit": size for epsilon, size in one.batches.items()}
+    pools |= {f"the certificate of {r.method}": r.one_run_batches for r in plan.methods}
+    if needs := ", ".join(f"{size:,} for {name}" for name, size in pools.items() if size):
+        text += (
+            f" To refute a claim from one run, even a perfect attack needs pool.batches of "
+            f"{needs}. pool.kind=canaries adds that many to any data."
+        )
+    return [text]
 
 
 def _memory(plan: PlanResults) -> str:

@@ -9,14 +9,17 @@ from jaxaudit.report import wording
 from jaxaudit.report.document import COLOURS, Document, Plot, Section, Series
 
 _CAUTION = (
-    "These are estimates, not valid bounds. Each has its 10th and 90th percentile over reshuffled "
-    "and resampled runs. Sizes beyond the stored one rest on a model of how the attack learns."
+    "These are estimates, not valid bounds. Each has its 10th and 90th percentile for a new audit "
+    "of the same pool. Sizes beyond the stored one rest on a model of how the attack learns."
 )
 
 
 def document(power: PowerResults) -> Document:
     """Returns the advice, a plot of ε against each kind of size, and the table of all sizes."""
-    covered, advice = wording.records(power.records), [*_advice(power)]
+    covered, advice = (
+        (wording.unit if power.per_unit else wording.records)(power.records),
+        [*_advice(power)],
+    )
     heading = f"Estimated power for {power.method}, with ε for {covered} at δ = {power.delta:g}"
     sections = [*_curves(power), _all_sizes(power)]
     return Document(heading, heading, " ".join(advice), sections, advice, [_CAUTION])
@@ -48,6 +51,9 @@ def _all_sizes(power: PowerResults) -> Section:
 
 
 def _curves(power: PowerResults) -> Iterator[Section]:
+    yield _curve("few", "runs without calibration", {p.runs: p.epsilon for p in power.few_runs})
+    if not power.best_split:
+        return
     full = power.sizes[-1]
     found = {p.calibration: p.epsilon for p in power.sizes if p.evaluation == full.evaluation}
     yield _curve("calibration", f"calibration runs Γ, at L = {full.evaluation:,}", found)
@@ -62,12 +68,17 @@ def _curves(power: PowerResults) -> Iterator[Section]:
 
 def _curve(name: str, label: str, curve: Mapping[Any, Estimate]) -> Section:
     def band(axes: Any) -> None:
-        low, high = [e.low for e in curve.values()], [e.high for e in curve.values()]
+        low = [e.typical if e.low is None else e.low for e in curve.values()]
+        high = [e.high or e.typical for e in curve.values()]
         axes.fill_between([*curve], low, high, color=COLOURS[0], alpha=0.2, linewidth=0)
 
     line = Series("", [(x, estimate.typical) for x, estimate in curve.items()])
     axes = {"xlabel": label, "ylabel": "estimated ε_LB", "xlim": (0, None), "ylim": (0, None)}
-    return Section(f"ε against {name}", "estimate", plot=Plot(name, [line], axes, band, height=3))
+    return Section(
+        f"ε against {name}" + " runs" * (name == "few"),
+        "estimate",
+        plot=Plot(name, [line], axes, band, height=3),
+    )
 
 
 def _frontier(power: PowerResults) -> dict[float, Estimate]:
@@ -80,12 +91,16 @@ def _frontier(power: PowerResults) -> dict[float, Estimate]:
 
 
 def _points(power: PowerResults) -> list[tuple[str, Point]]:
-    return [*(("stored runs", p) for p in power.sizes), *(("forecast", p) for p in power.splits)]
+    stored = [("stored runs", point) for point in (*power.few_runs, *power.sizes)]
+    return [*stored, *(("forecast", point) for point in power.splits)]
 
 
 def _advice(power: PowerResults) -> Iterator[str]:
     best, need = power.best_split, power.need
-    if best.epsilon.typical == 0:
+    yield f"One run without calibration would show about {power.few_runs[0].epsilon}."
+    if not best:
+        yield "A forecast for more runs needs a pilot of 16."
+    elif best.epsilon.typical == 0:
         yield f"No split of {best.runs:,} runs is likely to find a leak."
     else:
         share = f"Of {best.runs:,} runs, give {best.calibration:,} to calibration"

@@ -8,6 +8,7 @@ from jaxaudit.analysis.results import Result, Results
 from jaxaudit.certificate import Certificate
 from jaxaudit.game.claims import NOT_REFUTED, REFUTED, Claim, Verdict
 from jaxaudit.game.names import CONTROL_NAMES
+from jaxaudit.game.runs import Runs
 from jaxaudit.store.utility import Utility
 
 _MOST_NAMES = 12
@@ -49,6 +50,12 @@ def describe(certificate: Certificate | None, per_unit: bool | None = None) -> s
     return f"{'nominal ' * certificate.nominal}{certificate.epsilon:g}, {certificate.delta:g}"
 
 
+def describe_runs(runs: Runs) -> str:
+    if runs.calibration:
+        return f"{runs.calibration:,} calibration and {runs.evaluation:,} evaluation runs"
+    return f"{runs.evaluation:,} run{'s' * (runs.evaluation > 1)} without calibration"
+
+
 def amount(utility: Utility, value: float) -> str:
     return f"{value:.1%}" if utility.name == "accuracy" else f"{value:.3g}"
 
@@ -80,11 +87,7 @@ def heading(report: Results) -> str:
     if report.pool:
         sizes += f" {_POOLS.get(report.pool, f'of the {report.pool} design')}"
     is_one_sided = bool(report.verdict and report.verdict.claim.one_sided)
-    calibration, evaluation = report.runs.calibration, report.runs.evaluation
-    runs = f"{calibration:,} calibration and {evaluation:,} evaluation runs"
-    if not calibration:
-        runs = f"{evaluation:,} run{'s' * (evaluation > 1)} without calibration"
-    runs += _SECRETS.get(report.secrets, "")
+    runs = describe_runs(report.runs) + _SECRETS.get(report.secrets, "")
     seed = "" if report.seed is None else f", seed {report.seed}"
     return f"{sizes}, {runs}, δ = {report.delta:g}{', one-sided' * is_one_sided}{seed}"
 

@@ -8,10 +8,14 @@ from typing import Protocol
 import numpy as np
 
 from jaxaudit import bounds
+from jaxaudit.analysis.allowances import Allowance
+from jaxaudit.analysis.few_runs import FewRuns
 from jaxaudit.analysis.p_values import bound_leak, find_leak
 from jaxaudit.analysis.paper import paper_overlaps
+from jaxaudit.analysis.uncalibrated import Uncalibrated
 from jaxaudit.attacks.attack import AttackFunction
 from jaxaudit.errors import InputError
+from jaxaudit.game.designs import Secrets
 
 
 class Auditor(Protocol):
@@ -29,7 +33,38 @@ class Auditor(Protocol):
         """ε_LB from scores [runs, m, features] and signs [runs, m]. The first runs calibrate."""
 
 
-default: Auditor = bound_leak
+def default(
+    scores: np.ndarray,
+    signs: np.ndarray,
+    *,
+    calibration: int,
+    delta: float = 0.0,
+    confidence: float = 0.95,
+    attack: AttackFunction | str = "auto",
+) -> float:
+    """The built-in auditor, with the whole error rate spent on this one bound.
+
+    Args:
+        scores: [runs, m] or [runs, m, features], with the calibration runs first.
+        signs: the runs' secrets [runs, m].
+        calibration: the number of calibration runs. With 0, every run is tested.
+        delta: the δ of the claim.
+        confidence: the least probability with which the bound holds.
+        attack: as for `with_attack`. Without calibration runs it must be "auto".
+
+    Returns:
+        The lower bound on ε for the whole set, or 0 where the runs refute nothing.
+    """
+    if calibration or attack != "auto":
+        terms = {"calibration": calibration, "delta": delta, "confidence": confidence}
+        return bound_leak(scores, signs, **terms, attack=attack)  # type: ignore[arg-type]
+    runs, guarantee = (
+        FewRuns(scores.reshape(*signs.shape, -1), Secrets(signs)),
+        bounds.Epsilon(delta),
+    )
+    return Uncalibrated(runs, None, [Allowance(len(signs), 1.0, guarantee)]).bound(
+        guarantee, confidence
+    )
 
 
 def with_attack(attack: AttackFunction | str) -> Auditor:

@@ -49,20 +49,40 @@ class Learning:
             self, limit=limit, spread=self.spread * math.exp(rng.normal() / math.sqrt(2 * runs))
         )
 
-    def bound(self, calibration: int, evaluation: int, delta: float, confidence: float) -> float:
-        """Returns the bound of a typical audit of this size."""
-        held_out = self._typical(np.full(calibration, calibration * (1 - 1 / FOLDS)))
+    def bound(
+        self,
+        calibration: int,
+        evaluation: int,
+        delta: float,
+        confidence: float,
+        rng: np.random.Generator | None = None,
+    ) -> float:
+        """Returns the bound of a typical audit of this size or, with `rng`, of a random one."""
+        held_out = self._log_p(np.full(calibration, calibration * (1 - 1 / FOLDS)))
         guarantee = bounds.Epsilon(delta)
         test = bounds.choose_test(
             held_out, m=self.m, runs=evaluation, guarantee=guarantee, confidence=confidence
         )
         return test.bound(
-            self._typical(fitted_sizes(calibration, evaluation)), guarantee, confidence
+            self._log_p(fitted_sizes(calibration, evaluation), rng), guarantee, confidence
         )
 
-    def _typical(self, sizes: np.ndarray) -> np.ndarray:
+    def _log_p(self, sizes: np.ndarray, rng: np.random.Generator | None = None) -> np.ndarray:
         # Even quantiles, spread evenly over the runs, with the best in the middle.
         turns = (np.arange(len(sizes)) - len(sizes) // 2) * _GOLDEN % 1
         luck = -special.ndtri((turns.argsort().argsort() + 0.5) / len(sizes))
+        luck = rng.normal(size=len(sizes)) if rng else luck
         z = self.limit * np.sqrt(sizes / (sizes + self.lag)) + self.spread * luck
         return np.maximum(special.log_ndtr(-z), -log_secret_count(self.m))
+
+
+def redrawn(log_p: np.ndarray, m: int, rng: np.random.Generator) -> np.ndarray:
+    """Returns the log p-values of a new audit with as many runs, whose z-scores are Gaussian.
+
+    A bound rests on the best runs. Resampling them could never give a better one, and would nearly
+    always repeat the best, so its intervals would be too narrow.
+    """
+    z, runs = -special.ndtri_exp(np.minimum(log_p, -0.01)), len(log_p)
+    spread = z.std(ddof=1) * math.sqrt((runs - 1) / rng.chisquare(runs - 1))
+    new = z.mean() + spread * (rng.normal() / math.sqrt(runs) + rng.normal(size=runs))
+    return np.maximum(special.log_ndtr(-new), -log_secret_count(m))

@@ -5,9 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from jaxaudit.analysis.config import is_own
+from jaxaudit.analysis.epsilon import count_records
 from jaxaudit.certificate import audited_delta
 from jaxaudit.errors import InputError, check_choice, check_count
+from jaxaudit.game.designs import LIRA, UNIFORM
 from jaxaudit.game.names import CONTROL_NAMES
+from jaxaudit.game.runs import REFERENCE
 from jaxaudit.research.auditors import Auditor
 from jaxaudit.store import Folder
 from jaxaudit.store.places import locate
@@ -27,6 +31,11 @@ class Scores:
         seconds: the time of one run, or 0 if it is unknown.
         methods: how many methods shared the audit's error rate.
         records: how many records each run forgets.
+        unit_size: how many a unit has, or 0 if the method has no bound for one unit.
+        design: how the secrets were drawn: "uniform", "coins" or "lira".
+        attack: the audit's attack, or "auto" for the user's own and for `joint`.
+        reference: the scores [m, features] of a model that never saw the pool, if there is one.
+        first_fresh: the first run whose randomness is independent of that model's.
     """
 
     method: str
@@ -38,9 +47,19 @@ class Scores:
     seconds: float
     methods: int = 1
     records: int = 1
+    unit_size: int = 1
+    design: str = UNIFORM
+    attack: str = "auto"
+    reference: np.ndarray | None = field(default=None, repr=False)
+    first_fresh: int = 0
 
     def bound(self, auditor: Auditor) -> float:
         """Returns `auditor`'s lower bound on ε, with the whole error rate spent on this method."""
+        if self.design == LIRA:
+            raise InputError(
+                "an auditor takes each secret to be fresh, and in LiRA's design they are not; "
+                "give your attack to `analyze`"
+            )
         return auditor(
             self.scores,
             self.signs,
@@ -80,6 +99,9 @@ def load_scores(folder: str | os.PathLike[str], method: str | None = None) -> Sc
         raise InputError(
             f"{method!r} is unfinished in {folder}; run the command that started it again"
         )
+    has_control = "retrain" in manifest.methods and manifest.protocol != "file"
+    control = stored.read("retrain", [REFERENCE]) if has_control else None
+    reference = control.scores[0, -1] if control else stored.about_pool.get("reference")
     return Scores(
         method=method,
         scores=evidence.scores[:, -1].reshape(*evidence.signs.shape, -1),
@@ -89,5 +111,10 @@ def load_scores(folder: str | os.PathLike[str], method: str | None = None) -> Sc
         confidence=manifest.confidence,
         seconds=float(evidence.seconds.mean()),
         methods=len(manifest.wanted),
-        records=manifest.records,
+        records=count_records(manifest, evidence),
+        unit_size=manifest.identity.pool.batch_size * manifest.has_units(method),
+        design=manifest.design,
+        attack="auto" if is_own(manifest.attack) or manifest.attack == "joint" else manifest.attack,
+        reference=None if reference is None else reference.reshape(evidence.signs.shape[1], -1),
+        first_fresh=int(bool(control and manifest.runs.calibration)),
     )

@@ -99,17 +99,21 @@ def test_the_bound_rises_with_the_runs_into_that_of_a_calibrated_audit():
     assert found[16][1] < found[32][1] < 1.5
 
 
-def test_runs_after_the_sixteenth_leave_the_first_half_of_the_error_rate():
-    signs = draw_secrets(np.random.default_rng(0), 20, 40)
-    for leaking in (slice(16), slice(16, 20)):
-        scores = np.random.default_rng(1).normal(size=signs.shape) + 0.5 * signs
-        scores[leaking] += 9 * signs[leaking]
-        found = Uncalibrated(
-            FewRuns(scores[..., None], Secrets(signs)), None, [Allowance(20, 1.0, bounds.Epsilon())]
-        ).bound(bounds.Epsilon(), 0.95)
-        log_secrets = np.log(special.comb(40, 20))
-        assert log_secrets + np.log(0.025 / 16 / 6) - 1e-9 <= found
-        assert found <= log_secrets + np.log(0.025) / 4
+def test_runs_after_the_sixteenth_split_the_error_rate_with_the_first():
+    rng = np.random.default_rng(0)
+    signs = draw_secrets(rng, 20, 40)
+    scores = rng.normal(size=signs.shape) + 0.4 * signs
+
+    def bound(scores):
+        runs = FewRuns(scores[..., None], Secrets(signs))
+        return Uncalibrated(runs, None, [Allowance(20, 1.0, bounds.Epsilon())]).bound(
+            bounds.Epsilon(), 0.95
+        )
+
+    is_first = np.arange(20)[:, None] < 16
+    early, late = np.where(is_first, scores + 9 * signs, np.nan), scores + 9 * signs * ~is_first
+    assert bound(early) == pytest.approx(np.log(special.comb(40, 20) * 0.025 / 16 / 6))
+    assert bound(late) == pytest.approx(made_up.bound_at(0.5, late, signs, 16))
 
 
 @pytest.mark.parametrize("design", ["uniform", "lira"])
@@ -251,3 +255,24 @@ def test_canaries_of_text_have_their_next_tokens_as_targets():
     x, y = scrambled(ja.data.Examples(tokens[:, :-1], tokens[:, 1:]), 50, np.random.RandomState(0))
     np.testing.assert_array_equal(y[:, :-1], x[:, 1:])
     assert not (x[:, None] == tokens[:, :-1]).all(2).any()
+
+
+def test_the_plan_names_the_least_pool_that_makes_one_run_enough(tmp_path):
+    methods = {"dp": ja.dp_sgd(epsilon=1, batch_size=99)}
+    sizes = {"pool": tiny.POOL, "runs": ONE, "controls": False, "device": "h100"}
+    plan = ja.plan(tiny.task(), (tiny.X, tiny.Y), methods=methods, **sizes)
+
+    def shown(m, delta):
+        def perfect(run):
+            return np.isin(run.score, run.forget)
+
+        settings = {"pool": ja.Pool(m), "runs": ONE, "delta": delta, "progress": False}
+        out = tmp_path / f"{m}-{delta}"
+        return ja.audit_program({"p": perfect}, examples=999, out=out, **settings)["p"].per_unit
+
+    for m, delta, epsilon in [
+        (plan.one_run.batches[2], 0, 2),
+        (plan.methods[0].one_run_batches, 1e-5, 1),
+    ]:
+        assert shown(m - 2, delta).epsilon <= epsilon < shown(m, delta).epsilon
+    assert plan.methods[0].refutable is False

@@ -51,11 +51,32 @@ def test_every_output_says_that_it_is_an_estimate(pilot, tmp_path, monkeypatch):
     monkeypatch.setattr(figures, "draw", DRAW)
     pilot.save(tmp_path)
     assert json.loads((tmp_path / "power.json").read_text())["is_estimate"]
-    assert len(list(tmp_path.glob("figures/*.svg"))) == 5
+    assert len(list(tmp_path.glob("figures/*.svg"))) == 6
     for text in (str(pilot), (tmp_path / "power.html").read_text()):
         assert "estimates, not valid bounds" in text
 
 
-def test_too_small_a_pilot_is_refused(reference):
-    with pytest.raises(ja.InputError, match="a pilot needs 8"):
-        research.estimate_power(reference)
+def test_too_small_a_pilot_gives_estimates_for_few_runs_and_no_forecast(tmp_path):
+    own = ja.analyze(made_up.leaky(2, m=60, shift=5), out=tmp_path)
+    found = research.estimate_power(tmp_path)
+    assert ([point.runs for point in found.few_runs], found.best_split) == ([1, 2], None)
+    assert found.few_runs[1].epsilon.typical == pytest.approx(own["method"].epsilon + np.log(60))
+    assert "needs a pilot of 16" in str(found)
+    with pytest.raises(ja.InputError, match="needs a pilot of 16"):
+        research.estimate_power(tmp_path, claim=3)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("per_unit", [False, True])
+def test_the_interval_at_the_stored_size_covers_these_runs_and_most_new_ones(tmp_path, per_unit):
+    def audit(seed):
+        sizes = {"examples": 200, "pool": ja.Pool(60), "runs": ja.Runs(16, 16), "seed": seed}
+        methods, out = {"mine": made_up.program(1.2)}, tmp_path / f"{seed}"
+        found = ja.audit_program(methods, out=out, progress=False, **sizes)["mine"]
+        return found.per_unit.epsilon if per_unit else found.epsilon
+
+    own, *others = map(audit, range(8))
+    found = research.estimate_power(tmp_path / "0", per_unit=per_unit).sizes[-1].epsilon
+    assert found.low - 1e-6 <= own <= found.high + 1e-6
+    assert sum(found.low <= other <= found.high for other in others) >= 4
+    assert found.high - found.low < found.typical

@@ -70,7 +70,7 @@ def test_the_released_canaries_have_the_shift_and_the_noise_that_were_accounted_
     assert (seen.mean(), unseen.mean()) == pytest.approx((3, 0), abs=0.15)
     assert unseen.std() == pytest.approx(noise * np.sqrt(steps), rel=0.03)
     assert seen.var() - unseen.var() == pytest.approx(3 * (1 - rate), abs=0.7)
-    assert not (report["dp"].above_certificate or report["dp"].above_curve)
+    assert (report["dp"].above_certificate, report["dp"].above_curve) == (False, False)
 
 
 @pytest.mark.long
