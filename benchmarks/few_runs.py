@@ -129,7 +129,7 @@ def jax_privacy(folders: list[Path], repeats: int = 20) -> None:
 
 
 def coverage(folders: list[Path]) -> None:
-    """Each quarter of 128 stored runs is a pilot, and the other three are the audits that follow."""
+    """Each quarter of 128 stored runs is a pilot for the other three."""
     hits: dict[str, list[bool]] = {}
     for folder in folders:
         stored = research.load_scores(folder, "finetune")

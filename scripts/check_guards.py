@@ -337,7 +337,7 @@ GUARDS = [Guard(*row) for row in [
      ' and "request" not in self.identity.task', "",
      "test_a_request_of_ones_own_has_no_bound_for_one_unit"),
     ("two secrets are two steps apart", "analysis/two_secrets.py",
-     "twice = Twice(guarantee)", "twice = guarantee",
+     "Twice(guarantee), own", "guarantee, own",
      "test_a_leak_in_the_tail_is_found_and_counted_as_two_steps"),
     ("the two tests at m = 2 split the error rate", "analysis/two_secrets.py",
      "allowance.share / 2", "allowance.share",

@@ -44,7 +44,7 @@ class ReferenceLeak:
         scaled = 1 if rank == 1 else min(count, max(1, round(rank * count / known)))
         return _at_rank(self.new, scaled, guarantee, confidence)
 
-    def ceiling(self, guarantee: bounds.Guarantee, confidence: float) -> float:
+    def ceiling(self, guarantee: bounds.Epsilon, confidence: float) -> float:
         return reference_ceiling((len(self.new[0]), len(self.new[1])), guarantee, confidence)
 
 
@@ -65,7 +65,7 @@ def find_reference_leak(
 
 
 def reference_ceiling(
-    counts: tuple[int, int], guarantee: bounds.Guarantee, confidence: float
+    counts: tuple[int, int], guarantee: bounds.Epsilon, confidence: float
 ) -> float:
     """The bound where all of the unlearned draws score above all of the reference's."""
     if not all(counts):

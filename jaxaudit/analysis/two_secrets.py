@@ -10,14 +10,14 @@ from jaxaudit import bounds
 from jaxaudit.analysis.allowances import Allowance
 from jaxaudit.analysis.calibrated import Calibrated
 from jaxaudit.analysis.p_values import LEAST_ERROR, Leak
-from jaxaudit.analysis.two_sample import ReferenceLeak, Sides
 from jaxaudit.attacks import shrunk
 from jaxaudit.attacks.transforms import rescale
 from jaxaudit.bounds.guarantees import Twice, is_one_sided
+from jaxaudit.bounds.two_samples import two_sample_bound
 from jaxaudit.game.designs import Secrets
 from jaxaudit.store.manifest import Manifest
 
-_LEAST_CALIBRATION = 32  # Half of these fit the attack, and half choose its threshold.
+_LEAST_CALIBRATION = 32  # A smaller audit sees too little of the tails to pay for a second test.
 
 
 def applies(manifest: Manifest) -> bool:
@@ -41,49 +41,32 @@ class TwoSecrets(Calibrated):
         halved = [allowance._replace(share=allowance.share / 2) for allowance in allowed]
         super().__init__(leak, secrets.part(slice(calibration, None)), halved, planned)
         # The attack is not refitted, as each sample must be one of independent draws from one law.
-        scaled, half = (
-            rescale(leak.scale, scores.reshape(*signs.shape, -1), calibration),
-            calibration // 2,
-        )
-        gaps = np.nan_to_num(shrunk(scaled[:half], signs[:half], scaled)) @ [1, -1]
-
-        def sides(first: int, last: int) -> Sides:
-            return gaps[first:last][signs[first:last, 0] > 0], gaps[first:last][
-                signs[first:last, 1] > 0
-            ]
-
-        self._samples = [
-            (a, ReferenceLeak(sides(half, calibration), sides(calibration, calibration + a.runs)))
-            for a in halved
-            if a.runs <= len(leak.log_p)
-        ]
+        scaled = rescale(leak.scale, scores.reshape(*signs.shape, -1), calibration)
+        weights = shrunk(scaled[:calibration], signs[:calibration], scaled[calibration:])
+        self._gaps, self._is_first = np.nan_to_num(weights) @ [1, -1], signs[calibration:, 0] > 0
 
     def bound(self, guarantee: bounds.Guarantee, confidence: float) -> float:
-        return max(super().bound(guarantee, confidence), self._of_samples(guarantee, confidence))
+        usual = super().bound(guarantee, confidence)
+        return max(usual, self._of_samples(self._gaps, guarantee, confidence))
 
     def per_unit(self, guarantee: bounds.Guarantee, confidence: float) -> float:
         """Both secrets are one unit away from the empty one, which serves as the reference."""
-        return max(super().per_unit(guarantee, confidence), self._of_samples(guarantee, confidence))
+        usual = super().per_unit(guarantee, confidence)
+        return max(usual, self._of_samples(self._gaps, guarantee, confidence))
 
     def unit_ceiling(self, guarantee: bounds.Epsilon, confidence: float) -> float:
-        own = super().unit_ceiling(guarantee, confidence)
-        return max(own, self._of_samples(guarantee, confidence, perfect=True))
+        usual = super().unit_ceiling(guarantee, confidence)
+        return max(usual, self._of_samples(self._is_first, guarantee, confidence))
 
     def _of_samples(
-        self, guarantee: bounds.Guarantee, confidence: float, perfect: bool = False
+        self, gaps: np.ndarray, guarantee: bounds.Guarantee, confidence: float
     ) -> float:
         if is_one_sided(guarantee) or isinstance(guarantee, bounds.Rho):  # ρ would take minutes.
             return 0.0
         found = [0.0]
-        for allowance, leak in self._samples:
-            if 1 - (own := allowance.confidence(confidence)) < LEAST_ERROR:
-                continue
-            is_epsilon = isinstance(guarantee, bounds.Epsilon)
-            chosen_for = Twice(
-                bounds.Epsilon(allowance.chosen_for.delta) if is_epsilon else guarantee
-            )
-            twice = Twice(guarantee)
-            found.append(
-                leak.ceiling(twice, own) if perfect else leak.bound(twice, own, chosen_for)
-            )
+        for allowance in self._allowed:
+            own, is_first = allowance.confidence(confidence), self._is_first[: allowance.runs]
+            sides = [gaps[: allowance.runs][side] for side in (is_first, ~is_first)]
+            if len(gaps) >= allowance.runs and all(map(len, sides)) and 1 - own >= LEAST_ERROR:
+                found.append(two_sample_bound(sides[0], sides[1], Twice(guarantee), own, None))
         return max(found)

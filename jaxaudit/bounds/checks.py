@@ -81,5 +81,5 @@ def checked_guesses(
     m = values.shape[1]
     check_count("m", m, 2, MAX_BATCHES)
     if (np.abs(secrets) != 1).any():
-        raise InputError("each sign must be +1 for a batch that was seen, or else -1")
+        raise InputError("the signs must be +1 for a batch that was seen, and else -1")
     return np.where(np.isfinite(values), values, 0), secrets.astype(np.int8)

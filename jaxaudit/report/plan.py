@@ -65,6 +65,8 @@ def _one_run(plan: PlanResults) -> list[str]:
             f" To refute a claim from one run, even a perfect attack needs pool.batches of "
             f"{needs}. pool.kind=canaries adds that many to any data."
         )
+    if beyond := [epsilon for epsilon, size in one.batches.items() if not size]:
+        text += f" No pool is enough for ε = {beyond[0]} at this δ, which takes more runs."
     return [text]
 
 

@@ -257,6 +257,7 @@ def test_canaries_of_text_have_their_next_tokens_as_targets():
     assert not (x[:, None] == tokens[:, :-1]).all(2).any()
 
 
+@pytest.mark.long
 def test_the_plan_names_the_least_pool_that_makes_one_run_enough(tmp_path):
     methods = {"dp": ja.dp_sgd(epsilon=1, batch_size=99)}
     sizes = {"pool": tiny.POOL, "runs": ONE, "controls": False, "device": "h100"}

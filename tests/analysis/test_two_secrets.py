@@ -12,7 +12,7 @@ from jaxaudit.analysis.two_secrets import TwoSecrets
 from jaxaudit.game.designs import Secrets
 from jaxaudit.research.mechanisms import draw_secrets
 
-ALLOWED = [Allowance(4000, 1.0, bounds.Epsilon())]
+ALLOWED = [Allowance(10_000, 1.0, bounds.Epsilon())]
 
 
 @pytest.fixture(scope="module")
@@ -20,12 +20,12 @@ def found():
     """The reference gives a rare output 2% of the time. One secret gives it e times as often, and
     the other e times less often, so ε is 1 and the two secrets are 2 apart."""
     rng = np.random.default_rng(0)
-    signs = draw_secrets(rng, 6000, 2)
-    is_rare = rng.random(6000) < 0.02 * np.exp(signs[:, 0])
-    scores = np.c_[is_rare + rng.normal(0, 0.2, 6000), np.zeros(6000)]
+    signs = draw_secrets(rng, 12_000, 2)
+    is_rare = rng.random(12_000) < 0.02 * np.exp(signs[:, 0])
+    scores = np.c_[is_rare + rng.normal(0, 0.2, 12_000), np.zeros(12_000)]
     leak = find_leak(scores, signs, 2000, "shrunk")
-    usual = Calibrated(leak, Secrets(signs[2000:]), ALLOWED, 4000)
-    return usual, TwoSecrets(leak, scores, Secrets(signs), ALLOWED, 4000)
+    usual = Calibrated(leak, Secrets(signs[2000:]), ALLOWED, 10_000)
+    return usual, TwoSecrets(leak, scores, Secrets(signs), ALLOWED, 10_000)
 
 
 def test_a_leak_in_the_tail_is_found_and_counted_as_two_steps(found):

@@ -67,7 +67,7 @@ def test_no_information_gives_one_and_all_of_it_one_secret(m):
     np.testing.assert_allclose(bounds.soft_log_p_values(weights, signs), expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("signs", [[[1, 1, 1, -1]], [[1, 1, 0, 0]], [[1, -1]]])
+@pytest.mark.parametrize("signs", [[[1, 1, 2, -1]], [[1, 1, 0, 0]], [[1, -1]]])
 def test_signs_that_are_no_secret_are_refused(signs):
     with pytest.raises(InputError, match="signs"):
         bounds.soft_log_p_values([[1, 2, 3, 4]], signs)

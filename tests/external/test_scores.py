@@ -103,7 +103,7 @@ def with_row(row, values):
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [
-        ({"signs": with_row(3, 1)}, "run 3 .* unbalanced: 100 of 100"),
+        ({"signs": np.ones_like(SIGNS)}, "scores and signs of both kinds"),
         ({"signs": with_row(3, SIGNS[3] > 0)}, "include -1, 0, 1"),
         ({"signs": with_row(3, 2)}, "include -1, 1, 2"),
         ({"signs": SIGNS[1:]}, r"shape \[80, 100\] and signs \[79, 100\]"),
@@ -124,7 +124,7 @@ def with_row(row, values):
             {"signs": np.c_[[[1, -1]] * 80, draw_secrets(np.random.default_rng(0), 80, 98)]},
             "on one side in 40 of 40",
         ),
-        ({"scores": SCORES[:40], "signs": SIGNS[:40]}, "calibration runs is 40; .* from 4 to 39"),
+        ({"scores": SCORES[:40], "signs": SIGNS[:40]}, "calibration runs is 40; .* from 0 to 39"),
         ({"signs": None}, "has no signs"),
         ({"scores": None}, "holds 'signs'"),
         ({"utility": np.ones(3)}, "one number a run"),

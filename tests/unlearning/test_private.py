@@ -38,6 +38,7 @@ def test_a_certificate_is_for_a_whole_unit_and_has_a_mu_only_without_sampling():
     assert certificate(batch_size=25) == ja.Certificate(2, 1e-5, per_unit=True)
 
 
+@pytest.mark.long
 def test_canaries_change_no_real_output_and_each_pushes_its_own_weight_alone():
     plain = tiny.task(augment=lambda key, x: -x)
     task, data, game = set_up(plain, (tiny.X, tiny.Y), None, POOL, 0)
