@@ -84,10 +84,12 @@ def best_run(rng: np.random.Generator) -> bool:
 
 
 def whole_set(design: str, m: int, epsilon: float, rng: np.random.Generator) -> bool:
-    """16 runs. It releases fair coins, but the secret e^ε times as often as those would."""
+    """16 runs. It releases any secret of the true size, but the true one e^ε times as often."""
     signs, _, log_odds = secrets = draw(design, rng, 16, m)
-    is_true = rng.random((16, 1)) < np.expm1(epsilon) / (2**m - 1)
-    weights = np.where(is_true, signs, rng.choice([1, -1], signs.shape)) + secrets.chances
+    others = np.maximum(special.comb(m, (signs > 0).sum(1, keepdims=True)) - 1, 1)
+    is_true = rng.random((16, 1)) < np.minimum(np.expm1(epsilon) / others, -np.expm1(-epsilon))
+    weights = np.where(is_true, signs, rng.permuted(signs, axis=1)) + rng.random(signs.shape)
+    weights += secrets.chances / 2
     log_p = bounds.soft_log_p_values(weights, signs, log_odds=log_odds)
     return bounds.from_log_p_values(log_p) > epsilon
 
@@ -158,7 +160,7 @@ CASES = dict(
         *(
             case(whole_set, d, *size)
             for d in ("coins of 0.3", "LiRA")
-            for size in [(6, 3), (16, 0)]
+            for size in [(6, 2), (16, 0)]
         ),
         *(case(exposed, design) for design in ("balanced", "LiRA")),
         case(counting),

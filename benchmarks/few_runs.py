@@ -110,13 +110,20 @@ def jax_privacy(folders: list[Path], repeats: int = 20) -> None:
         for scores, signs in runs:
             theirs = CanaryScoreAuditor(scores[signs > 0], scores[signs < 0])
             ours = audit(scores[None], signs[None], design=design)
+            least = delta or 1e-12  # JAX Privacy refuses 0.
             found.append(
-                (theirs.epsilon_one_run(0.05, delta), ours.per_unit(bounds.Epsilon(delta), 0.95))
+                [theirs.epsilon_one_run(0.05, least), ours.per_unit(bounds.Epsilon(delta), 0.95)]
             )
-        means = np.mean(found, 0)
-        print(f"| {name} | {delta:g} | {means[0]:.2f} | {means[1]:.2f} |", flush=True)
+            if design == "coins":
+                mu = max(1e-9, ours.per_unit(bounds.Mu(), 0.95))
+                found[-1] += [
+                    theirs.epsilon_one_run_fdp(0.05, delta),
+                    epsilon_at(gaussian_curve(mu), delta),
+                ]
+        means = " | ".join(f"{mean:.2f}" for mean in np.mean(found, 0))
+        print(f"| {name} | {delta:g} | {means} |", flush=True)
 
-    print("| Scores | δ | JAX Privacy | jaxaudit |")
+    print("| Scores | δ | JAX Privacy | jaxaudit | Theirs if Gaussian | Ours if Gaussian |")
     for epsilon, m in [(4, 1000), (4, 10_000), (10, 1000), (10, 10_000)]:
         rng, mu = np.random.default_rng(0), 1 / gaussian.least_sigma(1, epsilon, DELTA)
         signs = rng.choice([1, -1], (repeats, m))

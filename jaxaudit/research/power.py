@@ -100,6 +100,11 @@ def estimate_power(
         stored = replace(stored, confidence=fixed_confidence(stored.confidence, may_stop=True))
     sizes, guesses, models = _smaller_audits(stored, per_unit, rng)
     splits = _split(models, budget, stored, _CALIBRATION_SHARES[: 1 if per_unit else None])
+    # The model's error at the stored size, where the runs themselves are known, widens them all.
+    full = sizes[-1]
+    terms = full.calibration, full.evaluation, stored.delta, stored.confidence
+    miss = abs(float(np.median([model.bound(*terms) for model in models])) - full.epsilon.typical)
+    splits = tuple(replace(split, epsilon=_widened(split.epsilon, miss)) for split in splits)
     best = max(splits, key=lambda split: split.epsilon.typical)
     need = None if claim is None else _need(models, claim, best, stored)
     return replace(power, sizes=sizes, guesses=guesses, splits=splits, best_split=best, need=need)
@@ -210,6 +215,11 @@ def _summary(found: Sequence[Sequence[float]]) -> Estimate:
     """
     typical, (low, high) = np.median(np.array(found)[:, 0]), np.quantile(found, [0.1, 0.9])
     return Estimate(float(min(low, typical)), float(typical), float(max(high, typical)))
+
+
+def _widened(estimate: Estimate, by: float) -> Estimate:
+    low, typical, high = vars(estimate).values()
+    return Estimate(max(0.0, low - by), typical, high + by)
 
 
 def _divided(total: int, share: float) -> tuple[int, int]:

@@ -49,7 +49,8 @@ def test_report_repeats_run_from_the_folder_alone(jaxaudit, recipe, tmp_path):
 
     (result,) = strict_json(saved)["results"]
     assert (result["bounds"]["chernoff"], result["bounds"]["median"]) == (None, None)
-    (row,) = (line.split() for line in table.splitlines() if line.startswith("finetune"))
+    row, unit = (line.split() for line in table.splitlines() if line.startswith("finetune"))
+    assert 0 <= result["per_unit"]["ceiling"] - float(unit[2]) < 0.01
     assert 0 <= result["ceiling"] - float(row[2]) < 0.01
     assert row[3:] == [*(f"{share:.1%}" for share in result["utility"].values()), "0"]
     assert "With 95% confidence" in table
@@ -64,7 +65,7 @@ def test_an_audit_in_which_every_run_diverges_is_still_strict_json(jaxaudit, rec
 @pytest.mark.parametrize(
     ("override", "message"),
     [
-        ("runs.calibration=3", "runs.calibration is 3; give a whole number from 4"),
+        ("runs.calibration=3", "runs.calibration is 3; give 4 or more, or 0"),
         ("runs.evaluation=0", "runs.evaluation is 0"),
         ("pool.batches=25", "too few examples"),
         ("pool.test=60", "too few examples"),
@@ -103,7 +104,7 @@ def test_a_bad_setting_is_one_line(jaxaudit, recipe, override, message):
         (["run", "digits", "--set", "methods={}", "--out", "bad.yaml/audit"], "is a file"),
         (["run", "digits", "--claim", "-1"], "the claim is -1"),
         (["run", "digits", "--one-sided"], "give --claim too"),
-        (["analyze", "bad.yaml"], "--calibration-runs"),
+        (["analyze", "bad.yaml", "--per-unit"], "give --claim too"),
         (["analyze", "bad.yaml", "--calibration-runs", "4"], "no header"),
         (["analyze", ".", "--calibration-runs", "4"], "is no file"),
         (["analyze", "bad.yaml", "--challenge", "."], "cannot read the challenge"),

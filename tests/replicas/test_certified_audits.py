@@ -52,6 +52,9 @@ def test_a_tenth_of_the_calibrated_noise_is_caught(tmp_path):
         "delta": 0.01,
         "nominal": False,
         "any_start": True,
+        "per_unit": False,
+        "mu": None,
+        "rho": None,
     }
 
 

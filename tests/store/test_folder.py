@@ -201,7 +201,7 @@ def test_nothing_is_stored_as_pickle(folder):
             continue
         with np.load(path, allow_pickle=False) as file:
             arrays += len([file[name] for name in file])
-    assert arrays == 5 + 8 * tiny.CHUNKS
+    assert arrays == 6 + 8 * tiny.CHUNKS
 
 
 def test_a_planted_pickle_is_not_run(folder, tmp_path):

@@ -14,12 +14,11 @@ SETTINGS = {
     "model_clipping": {"epsilon": 5.0, "norm": 1.0, "noisy_steps": 4},
     "gradient_clipping": {"epsilon": 5.0, "start_norm": 1, "gradient_norm": 1, "noisy_rate": 0.25},
     "rewind": {"epsilon": 5.0, "rewind_steps": 1, "smoothness": 1.0, "gradient_bound": 1.0},
-    "dp_sgd": {"epsilon": 5.0},
     "hessian": {"chains": 2, "depth": 5, "scale": 10.0},
 }
 # Their keys decide noise, or which labels or retained examples a step sees.
 NOISY = {*SETTINGS, "random_labels", "euk", "cfk", "neggrad_plus", "scrub", "langevin", "npo"}
-SETTINGS |= {name: {"k": 1} for name in ("euk", "cfk")}
+SETTINGS |= {name: {"k": 1} for name in ("euk", "cfk")} | {"dp_sgd": {"epsilon": 5.0}}
 
 
 def network(rngs):

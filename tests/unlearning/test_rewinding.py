@@ -42,7 +42,8 @@ def test_it_takes_the_last_steps_again_on_the_retain_set_and_adds_noise():
     np.testing.assert_allclose(by_hand.weights(release(plain)[0]), weights, atol=1e-5)
 
     noisy = calibrated(epsilon=1.0, **CONSTANTS)
-    assert noisy.certificate == ja.Certificate(1.0, 1e-3, nominal=True)
+    assert noisy.certificate == ja.Certificate(1.0, 1e-3, nominal=True, mu=noisy.certificate.mu)
+    assert ja.gaussian.log_delta(1.0, noisy.certificate.mu) == pytest.approx(np.log(1e-3))
     sigma = 2.57466 * 2 * 6 * 2.0 / 16 * ((1 + 0.3 * 16 / 10) ** 4 - 1) * 1.3**2
     model, diagnostics = release(noisy)
     assert diagnostics["sigma"] == pytest.approx(sigma, rel=1e-5)
