@@ -369,11 +369,14 @@ GUARDS = [Guard(*row) for row in [
      "rng.permutation(m) for", "np.arange(m) for",
      "test_a_file_that_lists_its_members_first_shows_nothing_by_that"),
     ("numbers and directions of guesses split the error rate", "bounds/guess_counts.py",
-     "(self.tries * (1 + has_tables))", "1",
+     "(self.tries * sum(map(bool, (coins, tables, self.pairs))))", "1",
      "test_every_number_and_direction_of_guesses_has_its_share_of_the_error_rate"),
     ("a swap is two steps", "bounds/guess_counts.py",
-     "Twice(guarantee), each", "guarantee, each",
+     "Twice(guarantee), 1 - level", "guarantee, 1 - level",
      "test_a_swap_is_two_steps"),
+    ("secrets that are taken for coins pay for their sizes", "bounds/guess_counts.py",
+     " * math.exp(self.log_chance)", "",
+     "test_one_balanced_run_counts_as_coins_that_happened_to_be_balanced"),
 
     # Other secrets.
     ("p-values follow the odds in LiRA's design", "analysis/readings.py",

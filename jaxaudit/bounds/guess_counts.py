@@ -4,16 +4,19 @@ The attack guesses only the units that it is surest of. A few numbers of guesses
 directions, and they share the error rate.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxaudit.bounds.guarantees import Epsilon, Floats, Guarantee, Twice, is_one_sided
+from jaxaudit.bounds.null_distribution import log_binomial
 from jaxaudit.bounds.one_run import Table, from_guesses, from_tables
 
 _FACTOR = 3  # Between one number of guesses and the next.
 _FEWEST = 24  # In all runs together. Fewer could hardly refute anything.
+_LEAST_LOG_CHANCE = -7.0  # Sizes that are rarer under fair coins leave their test no power.
 # Any fixed seed would do, except one that a user may have drawn the secrets with.
 _SEED = 0x9E3779B9
 
@@ -26,13 +29,15 @@ class GuessCounts:
 
     Attributes:
         tries: how many numbers and directions share the error rate.
-        coins: the counts for units whose secrets are fair coins.
-        tables: otherwise, each run's table,
-        pairs: and the counts for random pairs of a seen and an unseen unit.
+        coins: the counts for the test that takes the secrets for fair coins.
+        log_chance: 0 if they are, and else the log of the chance that coins give their sizes.
+        tables: each run's table, unless the secrets are fair coins.
+        pairs: likewise, the counts for random pairs of a seen and an unseen unit.
     """
 
     tries: int
-    coins: tuple[Guessed, ...] = ()
+    coins: tuple[Guessed, ...]
+    log_chance: float = 0.0
     tables: tuple[tuple[Table, ...], ...] = ()
     pairs: tuple[Guessed, ...] = ()
 
@@ -47,34 +52,43 @@ class GuessCounts:
         ranked = np.take_along_axis(is_seen, weights.argsort(1, stable=True), 1)
         halves = _halves(m, runs)
         tables = [_better_way(ranked[:, -half:], ranked[:, :half]) for half in halves]
+        coins = tuple(_guessed(each, runs * m) for each in tables)
         if are_coins:
-            return cls(2 * len(halves), coins=tuple(_guessed(each, runs * m) for each in tables))
+            return cls(2 * len(halves), coins)
         gaps = np.concatenate([*map(_gaps, weights, is_seen)])
         gaps = rng.permutation(gaps)
         gaps = gaps[np.argsort(-np.abs(gaps), stable=True)]
         surest = [gaps[: len(gaps) * half // halves[0]] for half in halves]
         pairs = [(int(max((g > 0).sum(), (g < 0).sum())), len(g), len(gaps)) for g in surest]
-        return cls(2 * len(halves), tables=tuple(tables), pairs=tuple(pairs))
+        log_chance = _log_chance(m, is_seen.sum(1))
+        return cls(2 * len(halves), coins, log_chance, tuple(tables), tuple(pairs))
 
     @classmethod
     def perfect(cls, m: int, runs: int) -> "GuessCounts":
         """Returns the best counts of an attack that names every balanced secret."""
         half, pairs = m // 2, m // 2 * runs
         tables = ((Table(half, half, half, 0),) * runs,)
-        return cls(2 * len(_halves(m, runs)), tables=tables, pairs=((pairs, pairs, pairs),))
+        coins, log_chance = (_guessed(tables[0], runs * m),), _log_chance(m, np.full(runs, half))
+        return cls(2 * len(_halves(m, runs)), coins, log_chance, tables, ((pairs, pairs, pairs),))
 
     def bound(self, guarantee: Guarantee, confidence: float) -> float:
         """Returns the highest of the bounds, each at its share of the error rate."""
         if is_one_sided(guarantee):
             return 0.0
-        # The tables need δ = 0, and keep their half at any δ, so that another δ is no second try.
-        has_tables = bool(self.tables) and isinstance(guarantee, Epsilon)
-        each = 1 - (1 - confidence) / (self.tries * (1 + has_tables))
-        found = [from_guesses(*counts, guarantee, each) for counts in self.coins]
-        found += [from_guesses(*counts, Twice(guarantee), each) for counts in self.pairs]
+        coins = self.coins if self.log_chance > _LEAST_LOG_CHANCE else ()
+        # The tables need δ = 0, and keep their share at any δ, so that another δ is no second try.
+        tables = self.tables if isinstance(guarantee, Epsilon) else ()
+        level = (1 - confidence) / (self.tries * sum(map(bool, (coins, tables, self.pairs))))
+        as_coins = 1 - level * math.exp(self.log_chance)
+        found = [from_guesses(*counts, guarantee, as_coins) for counts in coins]
+        found += [from_guesses(*counts, Twice(guarantee), 1 - level) for counts in self.pairs]
         if guarantee == Epsilon():
-            found += [from_tables(tables, each) for tables in self.tables]
+            found += [from_tables(each, 1 - level) for each in tables]
         return max(found)
+
+
+def _log_chance(m: int, sizes: np.ndarray) -> float:
+    return float(log_binomial(m, sizes).sum()) - len(sizes) * m * math.log(2)
 
 
 def _halves(m: int, runs: int) -> list[int]:

@@ -55,7 +55,7 @@ def test_one_perfect_run_gives_the_closed_form_in_either_direction(side):
     level = 0.05 * 0.75 / 2
     assert found.epsilon == pytest.approx(np.log(level * special.comb(100, 50) / 4))
     assert found.per_unit.epsilon == pytest.approx(
-        bounds.from_tables([(50, 50, 50, 0)], 1 - level / 8)
+        bounds.from_tables([(50, 50, 50, 0)], 1 - level / 12)
     )
     assert (found.ceiling, found.per_unit.ceiling) == (found.epsilon, found.per_unit.epsilon)
 

@@ -87,7 +87,7 @@ def test_a_file_that_lists_its_members_first_shows_nothing_by_that(are_coins):
 
 
 def test_every_number_and_direction_of_guesses_has_its_share_of_the_error_rate():
-    """Of 400 units, 400, 132 or 44 are guessed, in two directions. Tables and pairs share that."""
+    """Of 400 units, 400, 132 or 44 are guessed, in two directions. A balanced run has three tests."""
     signs = draw_secrets(np.random.default_rng(0), 1, 400)
     for side in (1, -1):
         coins, balanced = (GuessCounts.of(side * signs, signs, are) for are in (True, False))
@@ -95,16 +95,24 @@ def test_every_number_and_direction_of_guesses_has_its_share_of_the_error_rate()
             400, 400, 400, EPSILON, 1 - 0.05 / 6
         )
         assert balanced.bound(EPSILON, 0.95) == bounds.from_tables(
-            [(200, 200, 200, 0)], 1 - 0.05 / 12
+            [(200, 200, 200, 0)], 1 - 0.05 / 18
         )
     assert balanced.bound(bounds.Epsilon(one_sided=True), 0.95) == 0
 
 
 def test_a_swap_is_two_steps():
-    """Without δ = 0, a balanced secret gives half of what as many coins would."""
-    signs = draw_secrets(np.random.default_rng(0), 1, 400)
+    """Where δ > 0, the 400 pairs of four balanced runs give half of what as many coins would."""
+    signs = draw_secrets(np.random.default_rng(0), 4, 200)
     found = GuessCounts.of(signs, signs, False).bound(bounds.Epsilon(1e-12), 0.95)
-    assert found == pytest.approx(special.logit((0.05 / 12) ** (1 / 200)) / 2, abs=0.02)
+    assert found == pytest.approx(special.logit((0.05 / 16) ** (1 / 400)) / 2, abs=0.02)
+
+
+def test_one_balanced_run_counts_as_coins_that_happened_to_be_balanced():
+    signs = draw_secrets(np.random.default_rng(0), 1, 400)
+    level = 0.05 / 18 * stats.binom.pmf(200, 400, 0.5)
+    for counts in (GuessCounts.of(signs, signs, False), GuessCounts.perfect(400, 1)):
+        found = counts.bound(bounds.Epsilon(1e-12), 0.95)
+        assert found == pytest.approx(special.logit(level ** (1 / 400)), abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -77,7 +77,7 @@ def test_fair_coins_show_more_for_one_unit_where_delta_is_above_0():
         ja.analyze((signs, signs), secrets=secrets, delta=1e-6)["method"].per_unit.epsilon
         for secrets in ("uniform", "coins")
     )
-    assert named > 1.8 * unnamed > 3
+    assert named > unnamed + 0.5 > 3
 
 
 @pytest.mark.parametrize(
