@@ -87,7 +87,7 @@ def test_a_file_that_lists_its_members_first_shows_nothing_by_that(are_coins):
 
 
 def test_every_number_and_direction_of_guesses_has_its_share_of_the_error_rate():
-    """Of 400 units, 400, 132 or 44 are guessed, in two directions. A balanced run has three tests."""
+    """Of 400 units, 400, 132 or 44 are guessed, in two directions. Three tests share that."""
     signs = draw_secrets(np.random.default_rng(0), 1, 400)
     for side in (1, -1):
         coins, balanced = (GuessCounts.of(side * signs, signs, are) for are in (True, False))

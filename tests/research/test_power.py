@@ -38,6 +38,7 @@ def test_a_small_pilot_foresees_a_larger_audit(pilot):
     assert (pilot.need.typical <= 160) == (best.epsilon.typical > 6)
 
 
+@pytest.mark.long
 def test_smaller_audits_of_the_stored_runs_show_less(pilot):
     first, *_, last = pilot.sizes
     assert (last.calibration, last.evaluation) == (20, 20)
@@ -47,6 +48,7 @@ def test_smaller_audits_of_the_stored_runs_show_less(pilot):
     assert pilot.guesses[2].typical < pilot.guesses[32].typical
 
 
+@pytest.mark.long
 def test_every_output_says_that_it_is_an_estimate(pilot, tmp_path, monkeypatch):
     monkeypatch.setattr(figures, "draw", DRAW)
     pilot.save(tmp_path)
