@@ -364,7 +364,7 @@ GUARDS = [Guard(*row) for row in [
      "test_runs_after_the_sixteenth_split_the_error_rate_with_the_first"),
     ("no run teaches the attack that guesses it", "analysis/few_runs.py",
      " if other != run]", "]",
-     "test_no_guess_reads_a_secret_or_a_run_that_it_must_not[uniform]"),
+     "test_no_run_of_pure_noise_is_guessed_from_its_own_secret"),
     ("the order of a file breaks no tie", "bounds/guess_counts.py",
      "rng.permutation(m) for", "np.arange(m) for",
      "test_a_file_that_lists_its_members_first_shows_nothing_by_that"),

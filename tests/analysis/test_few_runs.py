@@ -129,6 +129,12 @@ def test_no_guess_reads_a_secret_or_a_run_that_it_must_not(design):
     assert changed.best_attack(3)[0] > -5 > runs.best_attack(3)[0]
 
 
+def test_no_run_of_pure_noise_is_guessed_from_its_own_secret():
+    scores, signs, _ = few(4, shift=0, m=400)
+    runs = FewRuns(scores[..., None], Secrets(signs))
+    assert min(runs.best_attack(run)[0] for run in range(4)) > np.log(0.001)
+
+
 def test_the_attack_for_few_runs_nears_the_true_likelihood_ratio_and_never_abstains():
     scores, signs, _ = few(201, m=400)
     true = 2 * (scores[-1] - DIFFICULTY[:400] - 1)

@@ -17,11 +17,11 @@ ALLOWED = [Allowance(10_000, 1.0, bounds.Epsilon())]
 
 @pytest.fixture(scope="module")
 def found():
-    """The reference gives a rare output 2% of the time. One secret gives it e times as often, and
+    """The reference gives a rare output 10% of the time. One secret gives it e times as often, and
     the other e times less often, so ε is 1 and the two secrets are 2 apart."""
     rng = np.random.default_rng(0)
     signs = draw_secrets(rng, 12_000, 2)
-    is_rare = rng.random(12_000) < 0.02 * np.exp(signs[:, 0])
+    is_rare = rng.random(12_000) < 0.1 * np.exp(signs[:, 0])
     scores = np.c_[is_rare + rng.normal(0, 0.2, 12_000), np.zeros(12_000)]
     leak = find_leak(scores, signs, 2000, "shrunk")
     usual = Calibrated(leak, Secrets(signs[2000:]), ALLOWED, 10_000)
@@ -30,7 +30,7 @@ def found():
 
 def test_a_leak_in_the_tail_is_found_and_counted_as_two_steps(found):
     usual, both = (each.bound(bounds.Epsilon(), 0.95) for each in found)
-    assert usual < special.logit(0.5 + 0.01 * (np.e - 1 / np.e)) < 0.4 < both < 1
+    assert usual < special.logit(0.5 + 0.05 * (np.e - 1 / np.e)) < 0.7 < both < 1
     assert found[1].per_unit(bounds.Epsilon(), 0.95) == both
 
 
