@@ -178,13 +178,13 @@ def eligible(attack: str, *, m: int, calibration: int, balanced: bool = True) ->
     """Returns the attacks that `attack`, a name or "auto", leaves to choose from at these sizes."""
     check_choice("attack", attack, ["auto", *ATTACKS])
     obstacle = None
-    if not balanced:
-        obstacle = "these secrets differ in size; leave the attack out"
-    elif m > candidates.MAX_LISTED:
+    if m > candidates.MAX_LISTED:
         most = candidates.MAX_LISTED
         obstacle = f"{m:,} batches have too many; set pool.batches to {most} or less"
     elif calibration < (needed := paper.MIN_RUNS_OF_EACH * candidates.count(m)):
         obstacle = f"{calibration:,} are too few; set runs.calibration to {needed:,} or more"
+    elif not balanced:
+        obstacle = "these secrets differ in size; leave the attack out"
     if attack == "auto":
         # Stored audits of balanced secrets were read without `moderated`, and have not paid for it.
         is_left_out = {"joint": obstacle, "moderated": balanced}
