@@ -94,6 +94,7 @@ class PlanResults:
         memory_gb: the estimated peak on each accelerator. On a CPU it is `host_memory_gb`.
         host_memory_gb: the estimated peak of one process that has all the devices.
         devices: the devices, in words.
+        start_seconds: the part of `seconds` that goes to starting and compiling.
         at_once: how many replicas they compute at a time.
         fits: whether a device has the memory.
         basis: where the speed comes from: a "trial" of this training here, a "measurement" of the
@@ -113,6 +114,7 @@ class PlanResults:
     memory_gb: float
     host_memory_gb: float
     devices: str
+    start_seconds: float = 0.0
     at_once: int = 1
     fits: bool = True
     basis: Literal["trial", "measurement", "data sheet"] = "trial"

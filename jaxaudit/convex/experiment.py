@@ -157,6 +157,7 @@ def plan(
         seconds=seconds(runs.total),
         memory_gb=memory_gb,
         host_memory_gb=memory_gb,
+        start_seconds=compiling,
         budget=None if hours is None else purchase(hours),
         devices=f"1 × {jax.local_devices()[0].device_kind}",
     )

@@ -43,7 +43,9 @@ class Secrets(NamedTuple):
 
     @property
     def chances(self) -> np.ndarray:
-        """The chance that each unit is seen, [runs, m]."""
+        """The chance that each unit is seen, [runs, m]. For "uniform", that is given the size."""
+        if self.design == COINS:  # A run's size would include the unit's own coin.
+            return np.full(self.signs.shape, 0.5)
         if self.log_odds is None:
             return np.broadcast_to((self.signs > 0).mean(1, keepdims=True), self.signs.shape)
         return (1 + np.tanh(self.log_odds / 2)) / 2

@@ -62,9 +62,10 @@ def plan(
     turns, of_audit = (
         math.ceil(runs / one.at_once) for runs in (seeds * len(pools.pools), one.runs.total)
     )
+    evaluating = one.start_seconds + (one.seconds - one.start_seconds) * turns / of_audit
     notes = (
         f"Those figures are for `jaxaudit run`, which makes the runs for each design. "
-        f"`jaxaudit minority` would take about {duration(one.seconds * turns / of_audit)}.",
+        f"`jaxaudit minority` would take about {duration(evaluating)}.",
         f"Every record is taken to have {study.max_tokens:,} tokens. If the longest has fewer, "
         "the time and memory are less.",
     )
@@ -72,6 +73,7 @@ def plan(
         one,
         trainings=one.trainings * len(pools.pools),
         seconds=one.seconds * len(pools.pools),
+        start_seconds=one.start_seconds * len(pools.pools),
         budget=one.budget and replace(one.budget, hours=hours or 0.0),
-        notes=(*one.notes, *notes),
+        notes=(*one.notes, *(notes if one.fits else notes[1:])),
     )

@@ -38,13 +38,13 @@ class Calls:
     Attributes:
         stages: each method's stages.
         batches: the forget batches, which limit the trainings that are done once for each secret.
-        pilot_runs: further trainings, which find a vulnerable pool.
+        extra_trainings: those that belong to no run.
         pilots: computations that run once, before the audit.
     """
 
     stages: Mapping[str, Stages]
     batches: int
-    pilot_runs: int
+    extra_trainings: int
     pilots: tuple[Traced, ...]
 
     @property
@@ -56,7 +56,7 @@ class Calls:
             own.train: min(runs, candidates.count(self.batches)) if own.by_secret else runs
             for own in self.stages.values()
         }
-        counts[next(iter(counts))] += self.pilot_runs
+        counts[next(iter(counts))] += self.extra_trainings
         return counts
 
     def each(self, runs: int) -> list[tuple[Traced, int]]:

@@ -18,7 +18,7 @@ from jaxaudit.data import Data, Examples
 from jaxaudit.engine import Compute, Traced, cards
 from jaxaudit.engine.defaults import default_settings
 from jaxaudit.engine.devices import describe
-from jaxaudit.errors import check_count, check_positive
+from jaxaudit.errors import InputError, check_count, check_positive
 from jaxaudit.game.claims import Claim, least_size
 from jaxaudit.game.runs import MIN_CALIBRATION, Runs
 from jaxaudit.game.split import Pool
@@ -72,6 +72,11 @@ def plan(
     """
     check_options(devices, hours)
     card = None if device is None else cards.find(device)
+    if card is None and (devices or 0) > jax.local_device_count():
+        raise InputError(
+            f"{devices} devices are asked for and this machine has {jax.local_device_count()}; "
+            "say which kind they are, as with --device h100"
+        )
     compute = replace(compute, devices=devices or compute.devices)
     config = AuditConfig(delta, confidence, attack)
     task, data, game = set_up(task, data, test, pool, seed)
@@ -94,7 +99,9 @@ def plan(
     stages = with_shared(stages, shared)
     if pool.rule.has_pilot:
         pilot_game(data, game)
-    calls = costs.Calls(stages, m, pool.pilot_runs * pool.rule.has_pilot, tuple(pilots))
+    # A vulnerable pool has a pilot, and an audit without calibration has a reference.
+    extra = pool.pilot_runs * pool.rule.has_pilot + (controls and not runs.calibration)
+    calls = costs.Calls(stages, m, extra, tuple(pilots))
     if card:
         found = costs.on_card(calls, runs.total, compute, card, compute.devices or card.count)
     else:
@@ -124,11 +131,12 @@ def plan(
         batches=m,
         batch_size=batch_size,
         records=game.forgotten,
-        trainings=sum(calls.trainings(runs.total).values()) + (controls and not runs.calibration),
+        trainings=sum(calls.trainings(runs.total).values()),
         seconds=found.seconds(runs.total),
         memory_gb=host_gb if layout.platform == "cpu" else found.device_bytes / 1e9,
         host_memory_gb=host_gb,
         devices=describe(layout.devices),
+        start_seconds=found.overhead,
         at_once=len(layout.devices) * layout.width,
         fits=found.fits,
         basis="trial" if card is None else "measurement" if card.is_measured else "data sheet",

@@ -1,13 +1,14 @@
 """The report of a plan: what an audit would cost, and what it could show."""
 
 from jaxaudit.analysis.plan_results import PlanResults, Prospect, Purchase
+from jaxaudit.bounds.checks import MAX_RUNS
 from jaxaudit.report.document import Document, Section
 from jaxaudit.report.wording import describe, describe_runs, duration, records, rounded_down, unit
 
 _BASES = {
     "trial": "from compiling the audit and a short trial of its training here",
-    "measurement": "from the audit's arithmetic and the measured speed of the device",
-    "data sheet": "from the audit's arithmetic and the device's data sheet, and may be several "
+    "measurement": "from a count of operations and the measured speed of the device",
+    "data sheet": "from a count of operations and the device's data sheet, and may be several "
     "times off. For better ones, run `jaxaudit selftest --json` there and give that file as "
     "the device",
 }
@@ -35,8 +36,7 @@ def document(plan: PlanResults) -> Document:
         + (f", or for a unit, which is {unit(plan.batch_size)}." if plan.one_run else "."),
         *_one_run(plan),
         _memory(plan),
-        f"It trains {plan.trainings:,} models, {plan.at_once:,} at a time, and takes about "
-        f"{duration(plan.seconds)} on {plan.devices}.",
+        *([_time(plan)] if plan.fits else []),
         *([_budget(plan.budget)] if plan.budget and plan.fits else []),
         f"The ceilings are exact. The time and memory are estimates, {_BASES[plan.basis]}.",
         *(f"{row.method}: {row.caveat}" for row in plan.methods if row.caveat),
@@ -73,7 +73,7 @@ def _one_run(plan: PlanResults) -> list[str]:
 def _memory(plan: PlanResults) -> str:
     needs = f"{plan.host_memory_gb:,.1f} GB of main memory"
     if plan.memory_gb != plan.host_memory_gb:
-        needs = f"{plan.memory_gb:,.1f} GB on each device, and {needs}"
+        needs = f"{max(0.1, plan.memory_gb):,.1f} GB on each device, and {needs}"
     if plan.fits:
         return f"It fits, and needs about {needs}."
     return (
@@ -82,10 +82,21 @@ def _memory(plan: PlanResults) -> str:
     )
 
 
+def _time(plan: PlanResults) -> str:
+    return (
+        f"It takes about {duration(plan.seconds)} on {plan.devices}, of which "
+        f"{duration(plan.start_seconds)} go to starting and compiling. It trains "
+        f"{plan.trainings:,} models, {plan.at_once:,} at a time."
+        + " That is every run at once." * (plan.at_once >= plan.runs.total)
+    )
+
+
 def _budget(budget: Purchase) -> str:
     if budget.runs is None:
         return f"A budget of {budget.hours:g} h is too short for any audit."
+    is_capped = MAX_RUNS in (budget.runs.calibration, budget.runs.evaluation)
     return (
-        f"A budget of {budget.hours:g} h buys {budget.runs.calibration:,} calibration and "
-        f"{budget.runs.evaluation:,} evaluation runs."
+        f"A budget of {budget.hours:g} h buys {describe_runs(budget.runs)}"
+        + ", which is the most that an audit may have" * is_capped
+        + ". A real bound gains more from runs than its ceiling does: see `jaxaudit power`."
     )

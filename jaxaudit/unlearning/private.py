@@ -3,6 +3,7 @@
 import bisect
 import math
 from dataclasses import replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from scipy import special
 import jaxaudit as ja
 from jaxaudit import accounting, gaussian
 from jaxaudit.errors import check_amount, check_count, check_positive
-from jaxaudit.learning import add_noise, clip, clipped_sum
+from jaxaudit.learning import Frozen, add_noise, clip, clipped_sum
 
 _OVERFLOW_SHARE = 1e-3  # Of δ, for a sample that is larger than its array.
 
@@ -78,13 +79,18 @@ def dp_sgd(
                 noisy = add_noise(noise_key, total, noise_factor * multiplier * norm)
                 return optax.tree.scale(1 / expected, noisy)
 
-            optimizer = None if learning_rate is None else optax.sgd(learning_rate)
+            rule = job.task.optimizer if learning_rate is None else optax.sgd(learning_rate)
+            optimizer = without_the_loss(rule(steps) if callable(rule) else rule)
             job = replace(job, task=replace(job.task, batch_size=expected))
             model = ja.learn(
                 key, examples, job, steps=steps, optimizer=optimizer, direction=direction
             )
-            if nnx.state(model, nnx.BatchStat):
-                raise ja.InputError("BatchNorm's statistics are not private; use another norm")
+            # Forward passes write such state, with no clipping and no noise.
+            if nnx.state(model, nnx.Not((nnx.Param, nnx.RngState, Frozen))):
+                raise ja.InputError(
+                    "the model has state other than its weights, such as BatchNorm's statistics, "
+                    "which would not be private; use a model without it"
+                )
             return model
 
         def release(key: jax.Array, model: nnx.Module, job: ja.Job) -> tuple[nnx.Module, dict]:
@@ -95,6 +101,21 @@ def dp_sgd(
         return ja.Method(release, train, certificate=certificate)
 
     return ja.Deferred(build)
+
+
+def without_the_loss(rule: optax.GradientTransformation) -> optax.GradientTransformation:
+    """Refuses an optimiser that asks for the loss, which has no noise."""
+
+    def update(direction: nnx.State, state: Any, weights: Any = None) -> Any:
+        try:
+            return rule.update(direction, state, weights)
+        except TypeError as error:
+            raise ja.InputError(
+                "the optimizer asks for the loss, which would not be private; "
+                "give dp_sgd a learning_rate, or use an optimizer that needs only gradients"
+            ) from error
+
+    return optax.GradientTransformation(rule.init, update)
 
 
 def capacity(count: int, rate: float, chance: float) -> int:

@@ -81,3 +81,10 @@ def test_many_methods_are_compared_with_none_and_with_the_least_leaky_one():
     log_p = {f"m{n}": np.array([-1.0 - n]) for n in range(30)} | {"none": np.array([-99.0])}
     found = compare(log_p, 0.95)
     assert ({c.against for c in found}, len(found), found[0].low) == ({"none", "m0"}, 59, None)
+
+
+def test_with_coins_a_guess_from_the_other_units_alone_exposes_nothing():
+    signs = np.random.default_rng(0).choice(np.int8([1, -1]), (4096, 10))
+    weights = signs - signs.sum(1, keepdims=True)
+    found = measure_units(weights, Secrets.of(signs, "coins"), np.arange(10)[:, None], None)
+    assert not found.is_exposed.any()

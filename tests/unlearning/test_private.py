@@ -2,7 +2,9 @@
 
 import jax
 import numpy as np
+import optax
 import pytest
+from flax import nnx
 from scipy import stats
 
 import jaxaudit as ja
@@ -36,6 +38,28 @@ def test_a_certificate_is_for_a_whole_unit_and_has_a_mu_only_without_sampling():
 
     assert certificate(batch_size=50).mu == pytest.approx(0.5016, abs=1e-4)
     assert certificate(batch_size=25) == ja.Certificate(2, 1e-5, per_unit=True)
+
+
+class Remembering(nnx.Linear):
+    def __init__(self, *, rngs):
+        super().__init__(5, 3, rngs=rngs)
+        self.last = nnx.Variable(np.zeros(5, np.float32))
+
+    def __call__(self, x):
+        self.last[...] = x.mean(0)
+        return super().__call__(x)
+
+
+@pytest.mark.parametrize(
+    ("task", "words"),
+    [
+        (tiny.task(optimizer=optax.polyak_sgd()), "asks for the loss"),
+        (tiny.task(Remembering), "state other than its weights"),
+    ],
+)
+def test_what_would_carry_the_data_past_the_noise_is_refused(tmp_path, task, words):
+    with pytest.raises(ja.InputError, match=words):
+        tiny.audit(tmp_path, task=task, methods={"dp": ja.dp_sgd(epsilon=1, batch_size=50)})
 
 
 @pytest.mark.long
