@@ -18,9 +18,9 @@ from jaxaudit.errors import InputError
 from jaxaudit.game.claims import Claim
 from jaxaudit.game.runs import Run
 from jaxaudit.report import Report, present
+from jaxaudit.storage.places import Where, locate
 from jaxaudit.store import Evidence, Folder, Shard, hosts, manifest
 from jaxaudit.store.manifest import PoolsManifest, Stored
-from jaxaudit.store.places import Where, locate
 
 _COMPARED = 32  # Stored secrets. Enough even where a secret is one coin.
 

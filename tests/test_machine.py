@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from jaxaudit import machine
-from jaxaudit.data import npz
+from jaxaudit.storage import npz
 
 HOST, OWN = 64_000, 300
 

@@ -12,10 +12,10 @@ from jaxaudit.analysis.results import Description, Results
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.errors import InputError
 from jaxaudit.game.claims import Claim, as_claim
+from jaxaudit.storage.places import Place
 from jaxaudit.store import Folder, Manifest
 from jaxaudit.store.manifest import PoolsManifest, protocol_of
 from jaxaudit.store.minority_manifest import MinorityManifest
-from jaxaudit.store.places import Place
 
 
 class Question(NamedTuple):

@@ -7,9 +7,9 @@ from jaxaudit.analysis.results import Result, Results
 from jaxaudit.errors import InputError
 from jaxaudit.game.claims import Claim, Finding, Verdict, decide, voided
 from jaxaudit.game.runs import Runs
+from jaxaudit.storage.places import Place
 from jaxaudit.store.looks import first_confidence
 from jaxaudit.store.manifest import Manifest
-from jaxaudit.store.places import Place
 
 # What a perfect attack would show with m batches and so many runs, at a method's own confidence.
 Ceiling = Callable[[int, Runs, Claim, float], float]

@@ -31,10 +31,10 @@ from jaxaudit.game.secrets import run_key
 from jaxaudit.replicas.costs import PROCESS_BYTES
 from jaxaudit.replicas.planning import check_options, most_runs
 from jaxaudit.report import Plan, Prospect, Report
+from jaxaudit.storage.places import Place, locate
 from jaxaudit.store import Evidence, Folder, Manifest
 from jaxaudit.store.looks import first_confidence
 from jaxaudit.store.manifest import Entry, Identity, Sizes, as_stored, library_versions
-from jaxaudit.store.places import Place, locate
 from jaxaudit.store.utility import Utility
 
 DEFAULT_RUNS = Runs(calibration=100_000, evaluation=200_000)

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from jaxaudit.data import memory, npz
+from jaxaudit.data import memory
 from jaxaudit.data.arrays import Data, from_arrays
 from jaxaudit.errors import InputError
+from jaxaudit.storage import npz
 
 MAX_FILE_BYTES = 64 * 2**30  # Unpacked. Every device holds a whole copy.
 _TRAIN, _TEST = ("x_train", "y_train"), ("x_test", "y_test")

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-import filelock
 import numpy as np
 
 from jaxaudit.data.arrays import Data, from_arrays
 from jaxaudit.data.text import Corpus
 from jaxaudit.errors import AuditError, InputError, first_line, local_path
+from jaxaudit.storage import locks
+from jaxaudit.storage.places import Local
 
 
 def is_prepared(name: str, directory: Path | None = None) -> bool:
@@ -66,7 +67,7 @@ def _prepare(builder: Any) -> None:
     root = str(builder.data_dir_root)
     lock: Any = contextlib.nullcontext()
     if "://" not in root:
-        lock = filelock.FileLock(Path(root) / f"{builder.name}.lock")
+        lock = locks.waiting_for(Local(Path(root, ".locks", f"{builder.name}.lock")))
     # TFDS has no setting for it, and its ten retries take three minutes without a network.
     with lock, mock.patch("tensorflow_datasets.core.download.downloader.MAX_RETRIES", 5):
         builder.download_and_prepare(file_format="array_record")

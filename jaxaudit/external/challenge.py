@@ -18,7 +18,7 @@ from jaxaudit.game.designs import COINS, UNIFORM
 from jaxaudit.game.runs import MAX_RUNS, REFERENCE, Run, Runs
 from jaxaudit.game.secrets import deal, toss
 from jaxaudit.game.split import Game, Pool, divide
-from jaxaudit.store import files
+from jaxaudit.storage import files
 
 MAX_DATA_SET = 100_000_000
 _SIGNS_AT_ONCE = 2**22

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxaudit.data import memory, npz
+from jaxaudit.data import memory
 from jaxaudit.errors import InputError
 from jaxaudit.external.score_matrix import ScoreMatrix, as_signs, check_bytes, check_size
+from jaxaudit.storage import npz
 
 _NAMES = ("scores", "signs", "utility", "reference")
 _BY_RUN = ("scores", "signs")  # A single run may leave out their first axis.

@@ -20,9 +20,9 @@ from jaxaudit.game.names import with_controls
 from jaxaudit.game.runs import Run, Runs
 from jaxaudit.game.split import Pool
 from jaxaudit.report import Report
+from jaxaudit.storage.places import locate
 from jaxaudit.store import Evidence, Manifest
 from jaxaudit.store.manifest import Identity, Sizes, library_versions
-from jaxaudit.store.places import locate
 
 Program = Callable[[Assignment], Any]
 

@@ -26,9 +26,10 @@ import pydantic
 from jaxaudit.engine.fingerprints import file_digest, fingerprint, is_installed
 from jaxaudit.errors import InputError
 from jaxaudit.game.runs import Run
-from jaxaudit.store import Folder, files, leases
+from jaxaudit.storage import files, leases
+from jaxaudit.storage.places import Local, Place
+from jaxaudit.store import Folder
 from jaxaudit.store.manifest import Entry, Identity
-from jaxaudit.store.places import Local, Place
 
 NAME = "code.json"
 _SYSTEM = ("/dev/", "/proc/", "/sys/", "/etc/", "/usr/share/", "/usr/lib/")

@@ -26,9 +26,9 @@ from jaxaudit.game.claims import Claim
 from jaxaudit.game.designs import DESIGNS, UNIFORM
 from jaxaudit.game.runs import MAX_RUNS, MIN_CALIBRATION, Run, Runs, check_calibration
 from jaxaudit.report import Report
+from jaxaudit.storage.places import locate
 from jaxaudit.store import Evidence, Manifest
 from jaxaudit.store.manifest import Entry, Identity, Sizes, library_versions
-from jaxaudit.store.places import locate
 from jaxaudit.store.utility import Utility
 
 UTILITY = Utility("utility", higher_is_better=True)

@@ -27,10 +27,10 @@ from jaxaudit.replicas.purity import check_pure
 from jaxaudit.replicas.runner import Runner
 from jaxaudit.replicas.stages import Shared, Stages, gives_a_model, trace_stages, tuned
 from jaxaudit.report import MinorityReport
+from jaxaudit.storage.places import locate
 from jaxaudit.store import Evidence, Shard
 from jaxaudit.store.manifest import Entry, Identity, Sizes, as_stored
 from jaxaudit.store.minority_manifest import MinorityManifest
-from jaxaudit.store.places import locate
 from jaxaudit.unlearning import CONTROLS, AnyMethod, Method
 
 MAX_SEEDS = 1000

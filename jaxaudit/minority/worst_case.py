@@ -10,8 +10,8 @@ from jaxaudit.errors import check_count
 from jaxaudit.minority.study import Material, Study
 from jaxaudit.replicas import experiment
 from jaxaudit.report import Report
+from jaxaudit.storage.places import locate
 from jaxaudit.store.manifest import PoolsManifest
-from jaxaudit.store.places import locate
 
 
 def audit(

@@ -6,7 +6,7 @@ from jaxaudit.game.claims import Claim
 from jaxaudit.recipes.imports import importing_from
 from jaxaudit.recipes.loading import AnyRecipe, load_recipe
 from jaxaudit.report import MinorityReport, Plan, Report
-from jaxaudit.store.places import locate
+from jaxaudit.storage.places import locate
 
 Source = AnyRecipe | str | os.PathLike[str]
 

@@ -24,8 +24,9 @@ from jaxaudit.replicas.reference import pretrained_scores
 from jaxaudit.replicas.runner import Runner
 from jaxaudit.replicas.stages import Stages, share, tuned
 from jaxaudit.report import Report
-from jaxaudit.store import Folder, Manifest, Shard, locks
-from jaxaudit.store.places import Place, locate
+from jaxaudit.storage import locks
+from jaxaudit.storage.places import Place, locate
+from jaxaudit.store import Folder, Manifest, Shard
 from jaxaudit.unlearning import AnyMethod
 
 

@@ -87,7 +87,8 @@ def _time(plan: PlanResults) -> str:
         f"It takes about {duration(plan.seconds)} on {plan.devices}, of which "
         f"{duration(plan.start_seconds)} go to starting and compiling. It trains "
         f"{plan.trainings:,} models, {plan.at_once:,} at a time."
-        + " That is every run at once." * (plan.at_once >= plan.runs.total)
+        + " That is every run at once."
+        * (plan.at_once >= plan.runs.total)
     )
 
 

@@ -11,7 +11,8 @@ from jaxaudit.analysis.privleak_results import PrivLeakResults
 from jaxaudit.analysis.results import Results
 from jaxaudit.report import audit, html, minority, plan, power, tables, terminal
 from jaxaudit.report.document import Document
-from jaxaudit.store import files, outputs
+from jaxaudit.storage import files
+from jaxaudit.store import outputs
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -13,8 +13,8 @@ from jaxaudit.game.designs import LIRA, UNIFORM
 from jaxaudit.game.names import CONTROL_NAMES
 from jaxaudit.game.runs import REFERENCE
 from jaxaudit.research.auditors import Auditor
+from jaxaudit.storage.places import locate
 from jaxaudit.store import Folder
-from jaxaudit.store.places import locate
 
 
 @dataclass(frozen=True)

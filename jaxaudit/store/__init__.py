@@ -1,8 +1,8 @@
 """The audit folder. docs/folder.md describes its format."""
 
+from jaxaudit.storage.locks import Shard
 from jaxaudit.store.chunks import Evidence
 from jaxaudit.store.folder import Folder
-from jaxaudit.store.locks import Shard
 from jaxaudit.store.manifest import Manifest
 
 __all__ = ["Evidence", "Folder", "Manifest", "Shard"]

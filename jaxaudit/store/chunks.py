@@ -5,10 +5,10 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 
-from jaxaudit.data import npz
 from jaxaudit.errors import InputError
 from jaxaudit.game.runs import Run
-from jaxaudit.store.places import Place
+from jaxaudit.storage import npz
+from jaxaudit.storage.places import Place
 
 PARTS = ("retain", "forget", "test")  # Where utility is measured.
 FILES = "[!.]*.npz"

@@ -11,16 +11,16 @@ from typing import Any, Generic
 import numpy as np
 from typing_extensions import TypeVar
 
-from jaxaudit.data import npz
 from jaxaudit.digests import json_digest
 from jaxaudit.errors import AuditError, InputError
 from jaxaudit.game.runs import Run
-from jaxaudit.store import chunks, files, locks, manifest, outputs, resuming, snapshots
+from jaxaudit.storage import files, locks, npz
+from jaxaudit.storage.locks import Shard
+from jaxaudit.storage.places import Place, Where, locate
+from jaxaudit.store import chunks, manifest, outputs, resuming, snapshots
 from jaxaudit.store.chunks import Evidence
-from jaxaudit.store.locks import Shard
 from jaxaudit.store.looks import unread
 from jaxaudit.store.manifest import Manifest, Stored
-from jaxaudit.store.places import Place, Where, locate
 from jaxaudit.store.snapshots import CHECKPOINTS, TRAINED
 
 _MANIFEST, _SPLIT, _SCORES, _GUESSES = manifest.NAME, "split.npz", "scores", "guesses"

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 
 from jaxaudit.errors import InputError
+from jaxaudit.storage.locks import Shard
 from jaxaudit.store.folder import Folder
-from jaxaudit.store.locks import Shard
 
 # After a restart, one host may have days more to do than another. Heartbeats notice a dead one.
 _PATIENCE_MS = 365 * 24 * 3600 * 1000

@@ -17,9 +17,10 @@ from jaxaudit.errors import InputError, first_line
 from jaxaudit.game.claims import Claim
 from jaxaudit.game.designs import UNIFORM
 from jaxaudit.game.runs import REFERENCE, Run, Runs, Setting
-from jaxaudit.store import files, migrations
+from jaxaudit.storage import files
+from jaxaudit.storage.places import Place, Where, locate
+from jaxaudit.store import migrations
 from jaxaudit.store.looks import Look, unread
-from jaxaudit.store.places import Place, Where, locate
 from jaxaudit.store.utility import Utility
 
 FORMAT = 2

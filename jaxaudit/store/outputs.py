@@ -8,8 +8,9 @@ import re
 from collections.abc import Collection, Mapping
 
 from jaxaudit.digests import digest
-from jaxaudit.store import files, unrecorded
-from jaxaudit.store.places import Place, Where, locate
+from jaxaudit.storage import files
+from jaxaudit.storage.places import Place, Where, locate
+from jaxaudit.store import unrecorded
 
 _FIGURES = "epsilon utility overlaps roc delta steps sweep tradeoff designs"
 # All that an audit's report may write, for a check before it is known which figures apply.

@@ -3,8 +3,8 @@
 from typing import Any, TypeVar
 
 from jaxaudit.errors import InputError
+from jaxaudit.storage.places import Place
 from jaxaudit.store.manifest import Code, Settings, Stored
-from jaxaudit.store.places import Place
 
 Own = TypeVar("Own", bound=Stored)
 

@@ -13,12 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxaudit.data import npz
 from jaxaudit.digests import json_digest
 from jaxaudit.errors import InputError, first_line
 from jaxaudit.game.runs import Run
-from jaxaudit.store import files
-from jaxaudit.store.places import Place, Where, locate
+from jaxaudit.storage import files, npz
+from jaxaudit.storage.places import Place, Where, locate
 
 CHECKPOINTS, TRAINED = "checkpoints", "trained"
 _INDEX, _ARRAYS = "index.json", "arrays/arrays.npz"

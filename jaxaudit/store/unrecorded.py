@@ -13,8 +13,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from jaxaudit.store import files
-from jaxaudit.store.places import Place
+from jaxaudit.storage import files
+from jaxaudit.storage.places import Place
 
 _KEYS = {"report": {"results", "unfinished", "confidence"}, "power": {"sizes", "is_estimate"}}
 _FIGURES = {

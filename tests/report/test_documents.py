@@ -96,7 +96,7 @@ def test_an_evaluation_flags_a_method_whose_seeds_all_diverged(evaluation):
 
 def test_a_plan_and_an_evaluation_show_in_a_notebook(evaluation):
     prospect = Prospect.of("<b>", 0, 3.339, ja.Certificate(1, 0), None)
-    plan = Plan((prospect,), ja.Runs(4, 4), 4, 1, 2, 8, 61.0, 0.1, "1 CPU")
+    plan = Plan((prospect,), ja.Runs(4, 4), 4, 1, 2, 8, 61.0, 0.1, 0.1, "1 CPU")
     assert "0:01:01" in str(replace(plan, trainings=9))
     assert "<td>&lt;b&gt;</td><td>3.33</td><td>1, 0</td><td>yes</td>" in plan._repr_html_()
     assert "Under the loss attack" in evaluation._repr_html_()

@@ -14,9 +14,9 @@ import pytest
 import jaxaudit as ja
 from jaxaudit.driver import execute_pools
 from jaxaudit.errors import AuditError
+from jaxaudit.storage.places import client, locate
 from jaxaudit.store import Folder, Shard, snapshots
 from jaxaudit.store.manifest import PoolsManifest
-from jaxaudit.store.places import client, locate
 from jaxaudit.store.snapshots import Snapshots
 from tests import buckets, made_up, outside, tiny
 from tests.store.test_snapshots import RUNS, STATE

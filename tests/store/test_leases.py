@@ -15,8 +15,9 @@ import pytest
 
 import jaxaudit as ja
 from jaxaudit.errors import AuditError
-from jaxaudit.store import Folder, Shard, leases, locks, manifest
-from jaxaudit.store.places import Local, locate
+from jaxaudit.storage import leases, locks
+from jaxaudit.storage.places import Local, locate
+from jaxaudit.store import Folder, Shard, manifest
 from jaxaudit.store.snapshots import Snapshots
 from tests import tiny
 from tests.buckets import wait_until

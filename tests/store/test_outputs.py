@@ -12,9 +12,10 @@ import pytest
 import jaxaudit as ja
 from jaxaudit.driver import execute_pools
 from jaxaudit.report import figures
-from jaxaudit.store import Shard, files, locks, outputs, snapshots
+from jaxaudit.storage import files, locks
+from jaxaudit.storage.places import locate
+from jaxaudit.store import Shard, outputs, snapshots
 from jaxaudit.store.manifest import PoolsManifest
-from jaxaudit.store.places import locate
 from tests import conftest, made_up, tiny
 
 FIRST = {"report.html": b"page", "figures/roc.svg": b"roc", "figures/steps.svg": b"steps"}

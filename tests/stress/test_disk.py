@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from jaxaudit import Runs
-from jaxaudit.store import files, locks
-from jaxaudit.store.places import locate
+from jaxaudit.storage import files, locks
+from jaxaudit.storage.places import locate
 from jaxaudit.store.snapshots import Snapshots
 from tests import tiny
 from tests.stress import trouble

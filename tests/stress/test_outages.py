@@ -7,8 +7,8 @@ import time
 import pytest
 
 import jaxaudit as ja
-from jaxaudit.store import files
-from jaxaudit.store.places import locate
+from jaxaudit.storage import files
+from jaxaudit.storage.places import locate
 from tests import buckets, tiny
 from tests.replicas.test_hosts import hosts
 from tests.stress import trouble

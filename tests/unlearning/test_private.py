@@ -43,7 +43,7 @@ def test_a_certificate_is_for_a_whole_unit_and_has_a_mu_only_without_sampling():
 class Remembering(nnx.Linear):
     def __init__(self, *, rngs):
         super().__init__(5, 3, rngs=rngs)
-        self.last = nnx.Variable(np.zeros(5, np.float32))
+        self.last = nnx.Variable(jax.numpy.zeros(5))
 
     def __call__(self, x):
         self.last[...] = x.mean(0)

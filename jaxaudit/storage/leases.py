@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from jaxaudit.errors import AuditError
-from jaxaudit.store.places import Place
+from jaxaudit.storage.places import Place
 
 PULSE_SECONDS = 5.0
 SILENT_PULSES = 6  # A holder that misses this many is taken for dead.

@@ -3,10 +3,10 @@
 import os
 
 from jaxaudit.errors import InputError, local_path, url_scheme
-from jaxaudit.store.places.bucket import InBucket
-from jaxaudit.store.places.client import SCHEMES
-from jaxaudit.store.places.interface import Place
-from jaxaudit.store.places.local import Local
+from jaxaudit.storage.places.bucket import InBucket
+from jaxaudit.storage.places.client import SCHEMES
+from jaxaudit.storage.places.interface import Place
+from jaxaudit.storage.places.local import Local
 
 __all__ = ["Local", "Place", "Where", "locate"]
 

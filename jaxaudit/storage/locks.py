@@ -19,8 +19,8 @@ import filelock
 import psutil
 
 from jaxaudit.errors import InputError, check_count
-from jaxaudit.store import files, leases
-from jaxaudit.store.places import Local, Place
+from jaxaudit.storage import files, leases
+from jaxaudit.storage.places import Local, Place
 
 Item = TypeVar("Item")
 

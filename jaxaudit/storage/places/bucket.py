@@ -16,10 +16,10 @@ from typing import IO, Any, Self
 
 import numpy as np
 
-from jaxaudit.data import npz
 from jaxaudit.errors import InputError
-from jaxaudit.store.places.client import Client
-from jaxaudit.store.places.interface import Place
+from jaxaudit.storage import npz
+from jaxaudit.storage.places.client import Client
+from jaxaudit.storage.places.interface import Place
 
 # pathlib folds the two slashes into one.
 _URL = re.compile(r"(\w+)://?([A-Za-z0-9][\w.-]*)(/[^?\x00-\x1f\x7f]*)?", re.ASCII)

@@ -10,9 +10,8 @@ from typing import IO, Self
 
 import numpy as np
 
-from jaxaudit.data import npz
-from jaxaudit.store import files
-from jaxaudit.store.places.interface import Place
+from jaxaudit.storage import files, npz
+from jaxaudit.storage.places.interface import Place
 
 _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ESTALE)
 
