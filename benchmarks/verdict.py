@@ -14,8 +14,8 @@ import time
 from pathlib import Path
 
 # The fewest of CHOICES that reached the paper's bound on all of PILOT_SEEDS, by --pilot.
-RUNS = (8, 4)
-CHOICES = ((4, 1), (4, 2), (6, 2), (8, 2), (8, 4), (12, 4), (16, 8), (24, 8), (32, 16), (64, 64))
+RUNS = (0, 2)
+CHOICES = ((0, 1), (0, 2), (0, 4), (0, 8), (0, 16), (16, 16), (64, 64))
 PILOT_SEEDS = range(101, 106)
 PEERS = {
     "eager, 2 at a time": ["--width", "2"],

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+import joblib
+
 from jaxaudit import machine
 from jaxaudit.engine import devices, jaxprs, segments
 from jaxaudit.engine.layout import Layout
@@ -12,7 +14,7 @@ from jaxaudit.errors import InputError
 _SHARE_OF_FREE_MEMORY = 0.8
 # What the process takes later beside its arrays: small compilations, and the report's libraries.
 _RESERVE_BYTES = 1.5e8
-_BYTES_TO_COMPILE, _MOST_COMPILERS = 4e8, 32
+_BYTES_TO_COMPILE = 4e8
 # Saving a checkpoint copies a chunk's state to the host, and resuming rearranges it there.
 _HOST_COPIES = 2
 
@@ -22,7 +24,7 @@ def compile_within_budget(
 ) -> dict[jaxprs.Traced, Program]:
     """Compiles `functions` for `layout`, halved until the largest fits the memory."""
     while True:
-        compilers = min(_MOST_COMPILERS, machine.free_memory() // _BYTES_TO_COMPILE)
+        compilers = min(joblib.cpu_count(), machine.free_memory() // _BYTES_TO_COMPILE)
         try:
             with ThreadPoolExecutor(max(1, int(compilers))) as pool:
                 programs = list(pool.map(Program, functions, [layout] * len(functions)))

@@ -61,6 +61,7 @@ def test_an_attack_that_always_says_seen_exposes_nothing_where_most_are_seen():
     assert (found.hit_rates.min() > 0.8, found.is_exposed.any()) == (True, False)
 
 
+@pytest.mark.long
 def test_a_comparison_is_the_paired_t_interval_and_tells_close_methods_apart(tmp_path):
     report = made_up.audit(tmp_path, {"mine": 1.9, "none": 2.0, "retrain": 0}, evaluation=24)
     evidence = []

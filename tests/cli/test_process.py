@@ -130,7 +130,17 @@ def test_the_compilation_cache_is_used_where_it_can_be_made(monkeypatch, tmp_pat
     with mock.patch("jax.config", values=values) as config:
         process.configure_jax()
     expected = mock.call("jax_compilation_cache_dir", str(tmp_path / home / "jaxaudit"))
-    assert config.update.mock_calls == [expected] * is_used
+    no_autotuning = mock.call("jax_persistent_cache_enable_xla_caches", "none")
+    assert config.update.mock_calls == [no_autotuning] + [expected] * is_used
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"), [({}, "0.92"), ({"XLA_PYTHON_CLIENT_MEM_FRACTION": "0.5"}, None)]
+)
+def test_the_command_takes_most_of_a_gpu_unless_told_otherwise(monkeypatch, given, expected):
+    monkeypatch.setattr(process.os, "environ", dict(given))
+    process.configure_jax()
+    assert process.os.environ.get("XLA_CLIENT_MEM_FRACTION") == expected
 
 
 def test_the_cache_loses_its_oldest_programs_and_nothing_else(monkeypatch, tmp_path):

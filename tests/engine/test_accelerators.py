@@ -121,6 +121,7 @@ def test_a_compiler_that_refuses_a_large_program_gets_a_smaller_one(monkeypatch)
         engine.compile_within_budget([function], layout, None)
 
 
+@pytest.mark.long
 def test_a_users_task_resumes_on_a_tpu_and_at_another_precision(tmp_path, monkeypatch):
     tiny.audit(tmp_path, shard="0/2")
     monkeypatch.setattr(jax, "default_backend", lambda: "tpu")

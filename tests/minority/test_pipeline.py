@@ -248,7 +248,7 @@ def test_the_epsilon_audit_takes_the_worst_design_at_a_shared_error_rate(
         (["minority", "letters.yaml", "--set", "model.lora={}"], "LoRA adapts pretrained weights"),
         (["minority", "letters.yaml", "--set", "identifier={pattern: '('}"], "identifier.pattern"),
         (["minority", "letters.yaml", "--set", "seeds=1"], "seeds is 1"),
-        (["plan", "letters.yaml"], "cannot be planned"),
+        (["plan", "letters.yaml", "--device", "h1"], "the device is"),
     ],
 )
 def test_a_bad_recipe_is_one_line(jaxaudit, tmp_path, arguments, message):
