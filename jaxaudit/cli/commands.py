@@ -147,7 +147,7 @@ def challenge(
     evaluation_runs: Annotated[int, typer.Option(help="Runs that test it.")] = 64,
     seed: Annotated[int, typer.Option(help="Decides the split and the secrets.")] = 0,
     secrets: Annotated[
-        str, typer.Option(help="uniform (exactly half), or fair coins.")
+        str, typer.Option(help="uniform for exactly half, or coins for fair coins.")
     ] = "uniform",
     as_json: Json = False,
 ) -> None:
@@ -190,7 +190,7 @@ def analyze(
         Path | None, typer.Option(help="The challenge that the file answers.")
     ] = None,
     secrets: Annotated[
-        str, typer.Option(help="How the signs were drawn: uniform, fair coins, or lira.")
+        str, typer.Option(help="How the signs were drawn: uniform, coins or lira.")
     ] = "uniform",
     epsilon: Epsilon = None,
     delta: Delta = None,

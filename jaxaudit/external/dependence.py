@@ -130,6 +130,28 @@ def log_p_of_balance(signs: np.ndarray, calibration: int) -> float:
     return least + math.log(2 * len(widths))
 
 
+def log_p_of_catching_up(signs: np.ndarray, calibration: int) -> float:
+    """Bounds ln p for runs favouring the least seen batches, as part of LiRA's matrix does.
+
+    A run's statistic adds up how far its batches were behind. Its generating function is that of
+    independent coins, given their number of heads, and Ville's inequality joins the runs.
+    """
+    m, is_seen = signs.shape[1], signs > 0
+    counts, log_ratios = is_seen[:calibration].sum(0), np.zeros(len(_TILTS))
+    for row in is_seen[calibration:][:_PAIRED_RUNS]:
+        if 0 < (size := row.sum()) < m:
+            values, repeats = np.unique(counts, return_counts=True)
+            log_odds = math.log(size / (m - size))
+            tilted = log_odds + np.outer(_TILTS, counts.mean() - values)
+            deviations = np.sqrt((special.expit(tilted) * special.expit(-tilted)) @ repeats)
+            log_heads = np.log(_PEAK / np.maximum(deviations, _PEAK))
+            log_mean = np.logaddexp(0, tilted) @ repeats - size * log_odds + log_heads
+            behind = (counts.mean() - counts[row]).sum()
+            log_ratios += _TILTS * behind - log_mean + _log_comb(m, size)
+        counts += row
+    return math.log(len(_TILTS)) - float(special.logsumexp(log_ratios))
+
+
 def _log_p_of_smallest(log_p: np.ndarray) -> float:
     """Of n p-values, k are at most p with a chance below (np)^k / k!. This pays for choosing k."""
     k = np.arange(1, len(log_p) + 1)

@@ -44,6 +44,8 @@ def from_arrays(where: object, given: Mapping[str, Any]) -> ScoreMatrix:
     _check_layout(where, {name: (array.shape, array.dtype) for name, array in arrays.items()})
     if arrays["scores"].ndim == 1:
         arrays |= {name: np.atleast_2d(arrays[name]) for name in _BY_RUN if name in arrays}
+    if "reference" in arrays and not np.isfinite(arrays["reference"]).any():
+        raise InputError(f"reference in {where} has no finite score; mend it or leave it out")
     scores = arrays["scores"].reshape(len(arrays["scores"]), -1)
     return ScoreMatrix(
         scores=scores.astype(np.promote_types(scores.dtype, np.float32), copy=False),

@@ -16,6 +16,7 @@ from jaxaudit.external.dependence import (
     BALANCE,
     DESIGNS,
     log_p_of_balance,
+    log_p_of_catching_up,
     log_p_of_equal_sizes,
     log_p_of_likeness,
 )
@@ -63,7 +64,7 @@ def _check_lira(where: object, secrets: Secrets) -> None:
     if np.ptp(counts):
         raise InputError(
             f"the batches in {where} are each in {counts.min():,} to {counts.max():,} runs, and in "
-            "LiRA's design all are in equally many; give the whole matrix, with every model"
+            "LiRA's design all are in equally many; give the whole matrix, one row for each model"
         )
     # Each column is uniform over its arrangements, and independent of the others.
     copies = m - len(_count_rows(secrets.signs.T))
@@ -82,7 +83,7 @@ def _check_coins(where: object, secrets: Secrets) -> None:
     log_p_of_bias = math.log(2) - int(signs.sum(dtype=np.int64)) ** 2 / (2 * signs.size)
     if min(log_p_of_bias, log_p_of_equal_sizes(secrets)) < _LOG_LEVEL:
         raise InputError(
-            f"the signs in {where} do not add up as fair coins would; leave --secrets out"
+            f"the signs in {where} do not add up as fair coins would; call them uniform"
         )
 
 
@@ -97,7 +98,8 @@ def _check_unbalanced(where: object, secrets: Secrets, calibration: int) -> None
         raise _not_fresh(where, "runs repeat an earlier secret or its complement, or nearly so")
     if not is_lira:
         _check_batches(where, signs[calibration:])
-        if log_p_of_balance(signs, calibration) < _LOG_LEVEL:
+        tests = log_p_of_balance, log_p_of_catching_up
+        if min(log_p(signs, calibration) for log_p in tests) < _LOG_LEVEL:
             raise _not_fresh(where, BALANCE)
 
 

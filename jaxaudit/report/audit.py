@@ -230,6 +230,8 @@ def most_exposed(report: Results) -> Section:
                 + f"\N{NO-BREAK SPACE}({batch.accuracy:.0%})"
                 for batch in result.exposure.most_exposed
             )
+            if result.exposed == 0:  # The best hit rates are then those of luck.
+                listed = "none stands out in these runs"
             count = "" if result.exposed is None else f"{result.exposed:,} of {report.batches:,}"
             rows.append({"method": result.method, "beyond chance": count, "examples": listed})
     note = (

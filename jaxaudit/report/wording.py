@@ -254,11 +254,11 @@ def _refuted_certificates(report: Results) -> Iterator[str]:
                     "that kind says per_unit=True."
                 )
             yield text
-    if methods := names(f"{r.method} ({_curve(c)})" for r, c in claims if r.above_curve):
+    if methods := names(f"{r.method} (certified {_curve(c)})" for r, c in claims if r.above_curve):
         yield (
             f"The leak is larger than the noise was calibrated for in: {methods}. That refutes the "
-            "analysis behind the certificate, or its implementation. It does not by itself refute "
-            "the certificate's (ε, δ)."
+            "analysis behind the certificate, or its implementation. Whether its (ε, δ) is refuted "
+            "is a separate test."
         )
 
 

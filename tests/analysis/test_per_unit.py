@@ -76,7 +76,7 @@ def test_the_curve_that_noise_was_calibrated_from_is_tested_too(out, name, true,
     assert certified(out, replace(right, per_unit=False))["mine"].above_curve
     report = certified(out, replace(right, **{name: false}))
     assert (report["mine"].above_curve, report["mine"].above_certificate) == (True, False)
-    assert "does not by itself refute" in " ".join(str(report).split())
+    assert "is a separate test" in " ".join(str(report).split())
 
 
 @pytest.mark.long

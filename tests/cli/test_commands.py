@@ -28,7 +28,9 @@ def test_json_is_all_of_standard_output_and_a_warm_cache_is_quiet(recipe, refere
         status, out, err = tiny.finish(process)
     assert status == 0
     assert out == (tmp_path / "audit/report.json").read_text()
-    assert re.fullmatch(r"compiling for 11 runs\n( *\d+% done in \S+, \S+ left\n)+", err), err
+    assert re.fullmatch(
+        r"compiling for 11 runs on 1 × cpu\n( *\d+% done in \S+, \S+ left\n)+", err
+    ), err
     (result,) = strict_json(out)["results"]
     assert result["method"] == "finetune"
     assert 0 <= result["epsilon"] <= result["ceiling"]

@@ -1,5 +1,6 @@
 """Secrets as other tools draw them: a coin for each example, and LiRA's matrix."""
 
+import itertools
 import json
 
 import numpy as np
@@ -8,6 +9,7 @@ from scipy import special
 
 import jaxaudit as ja
 from jaxaudit import bounds
+from jaxaudit.external.dependence import log_p_of_catching_up
 from jaxaudit.external.secret_checks import check_secrets
 from jaxaudit.research.mechanisms import draw_secrets
 
@@ -117,3 +119,22 @@ def test_honest_secrets_pass(runs, m):
         assert check_secrets("here", coins(rng, runs, m), 0, "coins") is None
         assert check_secrets("here", coins(rng, runs, m, 0.85), 0) is None
         assert runs == 1 or check_secrets("here", lira(rng, runs, m), 0, "lira") is None
+
+
+def test_half_of_a_lira_matrix_is_not_taken_for_fresh_secrets():
+    rng = np.random.default_rng(0)
+    keep = rng.random((16, 400)).argsort(0) < 8
+    with pytest.raises(ja.InputError, match="whole matrix"):
+        ja.analyze((rng.normal(size=(8, 400)), keep[:8]))
+
+
+@pytest.mark.parametrize("sizes", [(2, 3, 1), (1, 1, 4), (0, 2, 2)])
+def test_the_evidence_of_catching_up_has_a_mean_of_at_most_1(sizes):
+    rows = [[np.isin(range(5), c) for c in itertools.combinations(range(5), k)] for k in sizes]
+    found = [log_p_of_catching_up(2 * np.array(runs) - 1, 0) for runs in itertools.product(*rows)]
+    assert 0.2 < np.exp(-np.array(found)).mean() <= 1
+
+
+def test_a_reference_without_a_score_is_refused():
+    with pytest.raises(ja.InputError, match="no finite score"):
+        ja.analyze((np.arange(4.0), np.array([1, -1, 1, -1])), reference=np.full(4, np.nan))
