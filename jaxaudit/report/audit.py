@@ -63,7 +63,7 @@ def epsilon(report: Results) -> Section:
         Series("ceiling", ceilings, "black", "|", bold),
         Series("certificate", certified, COLOURS[2], "x", bold),
     ]
-    widest = max(1, *claimed, *(x for x, _ in ceilings + certified))
+    widest = max([1, *claimed, *(x for x, _ in ceilings + certified)])
     axes = {"xlabel": _axis(report), "xlim": (0, 1.3 * widest)}
     plot = Plot("epsilon", marks, axes, bars, [r.method for r in results], 1 + 0.27 * len(results))
     note = (

@@ -11,6 +11,7 @@ import pytest
 import jaxaudit as ja
 from jaxaudit.report import Plan, Prospect, audit, figures, minority, terminal, wording
 from jaxaudit.report.document import Document, Plot, Section, Series
+from tests import tiny
 from tests.conftest import DRAW
 
 STORED = Path(__file__).parents[1] / "store/stored/format-2"
@@ -111,3 +112,7 @@ def test_matplotlib_is_imported_only_to_draw():
         "sys.exit('matplotlib' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", program, STORED / "file"], check=True)
+
+
+def test_a_shard_that_ends_first_can_show_its_report(tmp_path):
+    assert "finetune" in str(tiny.audit(tmp_path, shard="0/2"))

@@ -14,7 +14,7 @@ from tests.replicas.test_hosts import hosts
 from tests.stress import trouble
 
 pytestmark = pytest.mark.long
-QUICK = "from jaxaudit.store import leases\nleases.PULSE_SECONDS = 0.5\n"
+QUICK = "from jaxaudit.storage import leases\nleases.PULSE_SECONDS = 0.5\n"
 # It lives on, and waits for SIGCONT before it stores its scores.
 SLOW = f"""
 signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCONT])
