@@ -76,7 +76,7 @@ def test_commands_parse_and_links_lead_somewhere(page):
     ("page", "status"), [("recipes.md", 0), ("reports.md", 1), ("clusters.md", 0), ("folder.md", 0)]
 )
 def test_a_pages_first_commands_run(page, status, tmp_path):
-    script = blocks(page, "sh")[0]
+    script = next(block for block in blocks(page, "sh") if "s3://" not in block)
     if page == "clusters.md":  # It leaves the audit that this one reads.
         script += blocks("research.md", "sh")[0]
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
