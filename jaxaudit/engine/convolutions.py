@@ -35,7 +35,10 @@ def _convolve(lowering: str, params: dict[str, Any], lhs: jax.Array, rhs: jax.Ar
     convolve = functools.partial(_channels_last, params)
     like = jax.eval_shape(convolve, *operands)
     # XLA's own strided convolutions, and their gradients, are the slowest on a CPU.
-    is_strided = any(max(params[name], default=1) > 1 for name in _STEPS)
+    # In a kernel's gradient, whose window is the larger, the stride has become a dilation.
+    is_gradient = operands[1].shape[:-2] > like.shape[1:-1]
+    steps = params["rhs_dilation" if is_gradient else "window_strides"]
+    is_strided = max([1, *steps, *params["lhs_dilation"]]) > 1
     wants_patches = lowering == "patches" or (lowering == "winograd" and is_strided)
     if lowering == "winograd" and (tiled := _tiled(params, operands[1], like)):
         # The transforms magnify rounding, which bfloat16 cannot afford.

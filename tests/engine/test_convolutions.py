@@ -70,7 +70,7 @@ def test_values_and_gradients(case, lowering):
 
     jaxpr = assert_lowers(both, arrays(*shapes), lowering)
     left = [e for e, _ in jaxprs.equations(jaxpr) if e.primitive.name == convolutions.PRIMITIVE]
-    is_stepped = options.keys() & {"window_strides", "lhs_dilation", "rhs_dilation"}
+    is_stepped = options.keys() & {"window_strides", "lhs_dilation"}
     is_cut = lowering == "patches" or (lowering == "winograd" and is_stepped)
     if is_cut and case not in ("grouped", "1-D"):
         assert len(left) == (case == "transposed")  # Its kernel's gradient has no such form.
