@@ -15,7 +15,8 @@ import numpy as np
 from jaxaudit import bounds
 from jaxaudit.analysis.config import AuditConfig
 from jaxaudit.analysis.plan_results import Purchase
-from jaxaudit.analysis.two_sample import find_reference_leak, reference_ceiling
+from jaxaudit.analysis.readings import draw_ceiling
+from jaxaudit.analysis.two_sample import find_reference_leak
 from jaxaudit.bounds.checks import check_levels
 from jaxaudit.certificate import audited_delta
 from jaxaudit.convex.problem import CONTROLS, Method, Problem, Release
@@ -118,10 +119,10 @@ def plan(
     check_options(None, hours)
 
     def prospect(name: str, runs: Runs) -> Prospect:
-        release, halves = releases[name], (runs.evaluation // 2, runs.evaluation // 2)
+        release = releases[name]
         own = audited_delta(release.certificate, delta)
         each = first_confidence(confidence, len(releases))
-        ceiling = reference_ceiling(halves, bounds.Epsilon(own), each)
+        ceiling = draw_ceiling(1, runs, Claim(0, own), each)
         return Prospect.of(name, own, ceiling, release.certificate, release.caveat)
 
     def trial() -> float:
